@@ -1,0 +1,96 @@
+"""The assets of a set: its list, and the list through each encoder."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import dagster as dg
+from pydantic import Field
+
+from assets.checks import Checks, check_specs
+from assets.materializations import materialization
+from assets.partitions import backfill_policy, shard_number, shard_partitions
+from latentmill.config import Asset
+from latentmill.errors import LatentmillError, MachineFault, UsageError
+from latentmill.manifest import shard_name
+from latentmill.mill import Mill, RunOptions
+from resources import encoder_key
+
+RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL, jitter=dg.Jitter.PLUS_MINUS)
+
+
+class RunConfig(dg.Config):
+    limit: int | None = Field(None, description="Stop after encoding this many rows.")
+    max_seconds: float | None = Field(None, description="Take no new row after this long.")
+    retry_failed: bool = Field(False, description="Try failed rows now, whether or not they are due.")
+    allow_shrink: bool = Field(False, description="Accept a list that lost more than half its rows.")
+
+
+def samples_asset(asset: Asset) -> dg.AssetSpec:
+    return dg.AssetSpec(
+        [asset.set, "samples"],
+        description="The list of videos.",
+        group_name=_plain(asset.set),
+        metadata={"path": dg.MetadataValue.path(asset.settings.samples)},
+    )
+
+
+def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
+    key, shards, crew_key = (
+        dg.AssetKey([asset.set, asset.encoder.name]),
+        asset.settings.shards,
+        encoder_key(asset.encoder.name),
+    )
+    # Skippable, because it yields an event for each partition in place of one output for them all.
+    spec = dg.AssetSpec(
+        key,
+        deps=[samples_asset(asset)],
+        description=f"The list's rows through the {asset.encoder.type} encoder.",
+        group_name=_plain(asset.set),
+        partitions_def=shard_partitions(shards),
+        skippable=True,
+    )
+
+    @dg.multi_asset(
+        name=_plain(f"{asset.set}__{asset.encoder.name}"),
+        specs=[spec],
+        check_specs=check_specs(key, shards),
+        can_subset=True,
+        backfill_policy=backfill_policy(asset.settings.shards_per_run),
+        retry_policy=RETRIES,
+        required_resource_keys={"store", "progress", crew_key},
+    )
+    def encode(context: dg.AssetExecutionContext, config: RunConfig) -> Iterator[Any]:
+        store, progress, crew = (getattr(context.resources, name) for name in ("store", "progress", crew_key))
+        unjudged = _shards_of(context, shards)
+        try:
+            checks = Checks(context, key, asset, store.set(asset.set))
+            if key in context.selected_asset_keys:
+                mill = Mill(store, asset, crew, RunOptions(**config.model_dump()), progress)
+                with closing(mill.run(list(unjudged))) as reports:
+                    for report in reports:
+                        yield materialization(key, shard_name(report.shard, shards), report)
+                        if not report.manifest.summary.failed:
+                            unjudged.remove(report.shard)
+                            yield from checks.passed(report.shard)
+            yield from checks.conclude(unjudged)
+        except (MachineFault, OSError) as fault:
+            if context.retry_number < RETRIES.max_retries:
+                progress.say(f"{asset}: {fault}. Finished rows are kept; trying again shortly.")
+            raise
+        except LatentmillError as error:
+            metadata = {"usage": isinstance(error, UsageError)}
+            raise dg.Failure(str(error), metadata, allow_retries=False) from None
+
+    return encode
+
+
+def _shards_of(context: dg.AssetExecutionContext, shards: int) -> list[int]:
+    if not (context.has_partition_key or context.has_partition_key_range):
+        return list(range(shards))
+    span = context.partition_key_range
+    return list(range(shard_number(span.start), shard_number(span.end) + 1))
+
+
+def _plain(name: str) -> str:
+    return name.replace("-", "_")

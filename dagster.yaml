@@ -1,0 +1,9 @@
+telemetry:
+  enabled: false
+
+# The runs of backfills take turns, since each uses all of this machine's devices.
+concurrency:
+  runs:
+    tag_concurrency_limits:
+      - key: dagster/backfill
+        limit: 1

@@ -1,0 +1,71 @@
+"""The V-JEPA 2 encoder: its recipe, and a row's way from a file to normalised pixels."""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from pydantic import BaseModel
+
+from encoders.vjepa2 import options
+from encoders.vjepa2.checkpoint import CONFIG, PROCESSOR, Sizes, weight_files
+from encoders.vjepa2.geometry import choose_frames, spread
+from encoders.vjepa2.resize import CentralSquare
+from latentmill.encoder import Inputs, Model, Prepared, Recipe
+from latentmill.errors import UsageError
+from latentmill.rows import Row
+from latentmill.weights import Checkpoint
+
+if TYPE_CHECKING:
+    import torch
+
+
+class VJepa2:
+    Options: ClassVar[type[BaseModel]] = options.Options
+    meta_entry: ClassVar[str] = "meta"
+
+    def __init__(self, options: options.Options) -> None:
+        self.options = options
+        self.checkpoint = Checkpoint(options.model)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes.of(self.checkpoint)
+
+    def recipe(self) -> Recipe:
+        self.__dict__.pop("sizes", None)  # read the files that are hashed below, not an earlier state
+        chosen, sizes = self.options, self.sizes
+        if chosen.layer >= sizes.layers:
+            raise UsageError(f"layer is {chosen.layer}, but this model's layers are 0 to {sizes.layers - 1}")
+        if chosen.frames > 1 and chosen.frames % sizes.tubelet:
+            raise UsageError(f"frames is {chosen.frames}; this model needs a multiple of {sizes.tubelet}, or 1")
+        if isinstance(chosen.tokens, int) and chosen.tokens > (most := sizes.tokens(chosen.frames)):
+            raise UsageError(f"tokens is {chosen.tokens}, but {chosen.frames} frames give {most}; keep fewer, or `all`")
+        names = [CONFIG, PROCESSOR, *weight_files(self.checkpoint)]
+        return Recipe(1, [self.checkpoint.describe(name) for name in names], chosen.model_dump(exclude={"model"}))
+
+    def parts(self, row: Row) -> Mapping[str, Inputs]:
+        return {"features": Inputs(row.stretch, [row.target])}
+
+    def prepare(self, row: Row, files: Mapping[str, Path], parts: Collection[str]) -> Prepared:
+        from latentmill.media import open_clip
+
+        sizes = self.sizes
+        clip = open_clip(row, files[row.target], self.options.color_matrix)
+        indices = np.array([clip.frames[position] for position in choose_frames(len(clip.frames), self.options)])
+        square = CentralSquare(clip.height, clip.width, sizes.short_side, sizes.crop)
+        pixels = np.empty((len(indices), 3, sizes.crop, sizes.crop), np.float32)
+        for index, frame in clip.each(indices.tolist()):
+            pixels[indices == index] = square(frame).transpose(2, 0, 1)
+        shown = pixels[spread(len(pixels), min(len(pixels), 6))].transpose(0, 2, 3, 1).round().astype(np.uint8)
+        pixels -= 255 * np.array(sizes.mean, np.float32)[:, None, None]
+        pixels /= 255 * np.array(sizes.std, np.float32)[:, None, None]
+        return Prepared({"pixels": pixels}, notes={"frame_indices": indices.tolist()}, pictures=list(shown))
+
+    def load(self, device: "torch.device") -> Model:
+        from encoders.vjepa2.kernels import kernels_for
+        from encoders.vjepa2.model import Features, read_weights
+
+        weights = read_weights([self.checkpoint.path(name) for name in weight_files(self.checkpoint)])
+        return Features(weights, self.sizes, self.options, kernels_for(device, self.options.precision))

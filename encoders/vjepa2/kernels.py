@@ -1,0 +1,83 @@
+"""The two operations that take nearly all the time, done the fastest way for each device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Linear = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """Torch's own choices, which are the right ones on a GPU."""
+
+    device: torch.device
+    dtype: torch.dtype
+    mlp_tokens = 1 << 30  # how many go through an MLP at a time
+
+    def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
+        weight, bias = self.own(weight), None if bias is None else self.own(bias)
+
+        def apply(x: Tensor) -> Tensor:
+            y = F.linear(x.to(self.dtype), weight, bias)
+            return F.gelu(y) if gelu else y
+
+        return apply
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """All are `[batch, tokens, heads, width]`."""
+        query, key, value = (x.to(self.dtype).transpose(1, 2) for x in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
+
+    def own(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """A copy on the device, so that nothing depends on the checkpoint's file once it is loaded."""
+        return tensor.to(self.device, dtype or self.dtype, copy=True)
+
+
+class OneDnnKernels(Kernels):
+    """oneDNN with packed weights, for x86. Torch's default there is MKL, which leaves AVX-512 unused on AMD."""
+
+    mlp_tokens = 1024  # keeps the hidden activations in cache
+    _queries = 256  # to one block of attention scores, for the same reason
+
+    def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
+        packed, bias = _pack(weight.to(self.dtype), self.mlp_tokens), None if bias is None else self.own(bias)
+        return lambda x: _multiply(x.to(self.dtype), packed, bias, gelu)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        out = torch.empty(query.shape, dtype=self.dtype)
+        scale = query.shape[-1] ** -0.5
+        for row in range(query.shape[0]):
+            for head in range(query.shape[2]):
+                keys = _pack((key[row, :, head] * scale).to(self.dtype), self._queries)
+                values = _pack(value[row, :, head].T, self._queries)
+                queries = query[row, :, head].to(self.dtype).contiguous()
+                for block, into in zip(
+                    queries.split(self._queries), out[row, :, head].split(self._queries), strict=True
+                ):
+                    scores = _multiply(block, keys)
+                    into.copy_(_multiply(torch.softmax(scores, -1, out=scores), values))
+        return out
+
+
+def _pack(weight: Tensor, rows: int) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
+    return packed
+
+
+def _multiply(x: Tensor, packed: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, bias, "gelu" if gelu else "none", [], "none")
+    return product
+
+
+def kernels_for(device: torch.device, precision: str) -> Kernels:
+    # TF32 keeps 10 bits of each factor, and some containers turn it on for every program.
+    torch.set_float32_matmul_precision("highest")
+    dtype = getattr(torch, precision)
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
+    if device.type == "cpu" and x86 and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        return OneDnnKernels(device, dtype)
+    return Kernels(device, dtype)

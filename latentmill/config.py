@@ -1,0 +1,168 @@
+"""latentmill.yaml: what it may hold, and the assets that it describes."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from latentmill.contract import Contract
+from latentmill.encoder import Encoder, Registry
+from latentmill.errors import UsageError, suggest
+from latentmill.settings import Duration, LocalPath, Settings, SettingsFile
+
+FILE_NAME = "latentmill.yaml"
+VARIABLE = "LATENTMILL_CONFIG"
+
+
+def _name(name: str) -> str:
+    # Names become folders, asset keys and op names; Dagster joins key parts with two underscores.
+    if not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name) or len(name) > 64:
+        raise ValueError("a name is up to 64 letters and digits, with single _ or - between them")
+    return name
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list), Field(min_length=1)]
+
+
+class SetSettings(Settings):
+    samples: LocalPath
+    encoders: Names
+    shards: int = Field(8, ge=1, le=10_000)
+    shards_per_run: int | None = Field(None, ge=1)
+    max_failed_fraction: float = Field(0.01, ge=0, le=1)
+    retry_after: Duration = Field("24h")  # type: ignore[assignment]
+    max_seconds: float | None = Field(None, gt=0)
+    media_root: LocalPath | None = None
+    encoding: str = "utf-8"
+    pixel_aspect: Literal["apply", "ignore"] = "apply"
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError("it must be a text encoding, such as utf-8, utf-16 or cp1252") from None
+        return name
+
+    @property
+    def root(self) -> Path:
+        """Where the rows' relative paths start."""
+        return self.samples if self.samples.is_dir() else self.media_root or self.samples.parent
+
+
+class ScratchSettings(Settings):
+    path: LocalPath | None = None
+    max_gb: float = Field(default=20, gt=0)
+
+
+class _File(Settings):
+    store: LocalPath
+    devices: Names = ("auto",)
+    scratch: ScratchSettings = ScratchSettings()
+    encoders: dict[Name, dict[str, Any]]
+    sets: dict[Name, SetSettings]
+
+    @field_validator("devices")
+    @classmethod
+    def _known_devices(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        gpus = all(re.fullmatch(r"cuda:(0|[1-9]\d*)", name) for name in names) and len(set(names)) == len(names)
+        if not gpus and names not in (("auto",), ("cpu",)):
+            raise ValueError("it must be auto, cpu, or a list of different GPUs such as [cuda:0, cuda:1]")
+        return names
+
+
+@dataclass(frozen=True)
+class NamedEncoder:
+    """An entry under `encoders:`. `place` is where it stands in the file."""
+
+    name: str
+    type: str
+    encoder: Encoder
+    place: str
+
+    def contract(self) -> Contract:
+        """Reads the checkpoint's configuration and hashes its weights, but loads no model."""
+        try:
+            return Contract.of(self.type, self.encoder.recipe())
+        except UsageError as error:
+            raise UsageError(f"{self.place}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Asset:
+    """One set through one encoder."""
+
+    set: str
+    settings: SetSettings
+    encoder: NamedEncoder
+
+    def __str__(self) -> str:
+        return f"{self.set}/{self.encoder.name}"
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    store: Path
+    devices: tuple[str, ...]
+    scratch: ScratchSettings
+    encoders: Mapping[str, NamedEncoder]
+    assets: tuple[Asset, ...]
+
+    def select(self, target: str | None) -> list[Asset]:
+        """The assets that `SET` or `SET/ENCODER` names, or all; those of one encoder together."""
+        chosen = [asset for asset in self.assets if target is None or target.rstrip("/") in (asset.set, str(asset))]
+        if target is not None and not chosen:
+            names = {name for asset in self.assets for name in (asset.set, str(asset))}
+            raise UsageError(f"{self.path.name} has no set or asset {target!r}; {suggest(target, names)}")
+        return sorted(chosen, key=lambda asset: list(self.encoders).index(asset.encoder.name))
+
+
+def config_path(given: str | Path | None = None) -> Path:
+    return Path(given or os.environ.get(VARIABLE) or FILE_NAME).absolute()
+
+
+def load_config(path: Path, registry: Registry) -> Config:
+    if not path.exists():
+        raise UsageError(f"there is no {path}; write one with `latentmill init PATH`, or name one with --config")
+    file = SettingsFile(path)
+    settings = file.parse(_File, file.values)
+    _refuse_twins(file, "encoders", ["samples", *settings.encoders])
+    _refuse_twins(file, "sets", list(settings.sets))
+    encoders = {name: _encoder(file, name, options, registry) for name, options in settings.encoders.items()}
+    assets = []
+    for set_name, set_settings in settings.sets.items():
+        for name in dict.fromkeys(set_settings.encoders):
+            file.choose(("sets", set_name, "encoders"), name, encoders, "encoder")
+            assets.append(Asset(set_name, set_settings, encoders[name]))
+    return Config(path, settings.store, settings.devices, settings.scratch, encoders, tuple(assets))
+
+
+def _encoder(file: SettingsFile, name: str, values: dict[str, Any], registry: Registry) -> NamedEncoder:
+    place, options = ("encoders", name), dict(values)
+    if "type" not in options:
+        raise file.error(place, f"add a `type`; {suggest('', registry)}")
+    kind = str(options.pop("type"))
+    file.choose((*place, "type"), kind, registry, "encoder type")
+    encoder = registry[kind]()
+    return NamedEncoder(name, kind, encoder(file.parse(encoder.Options, options, place)), file.where(place))
+
+
+def _refuse_twins(file: SettingsFile, section: str, names: list[str]) -> None:
+    """Some file systems ignore case, and Dagster's op names have no hyphens."""
+    seen: dict[str, str] = {}
+    for name in names:
+        plain = name.lower().replace("-", "_")
+        if plain in seen:
+            raise file.error((section, name), f"this name clashes with {seen[plain]!r}; choose another")
+        seen[plain] = name

@@ -1,0 +1,10 @@
+"""Names for things, made from what they hold."""
+
+import hashlib
+import json
+
+
+def digest(value: object) -> str:
+    """128 bits of the SHA-256 of a value's canonical JSON, in hex."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

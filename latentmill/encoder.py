@@ -1,0 +1,88 @@
+"""What an encoder is. It turns rows into parts, and knows nothing of the store or of Dagster."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+import numpy as np
+from pydantic import BaseModel
+
+from latentmill.member import Part
+from latentmill.rows import Row
+from latentmill.weights import WeightFile
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides the numbers. Raise `version` when a change to the code moves results."""
+
+    version: int
+    weights: Sequence[WeightFile]
+    settings: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What one part of a member reads. A part is made again only when these change.
+
+    Files count by their content. A part that records a path must also have it among its fields.
+    """
+
+    fields: Mapping[str, Any]
+    files: Sequence[str] = ()
+    needs_model: bool = True
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A row after the CPU's share of the work."""
+
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)  # become tensors on the device
+    notes: Any = None  # anything else that the model needs; it stays on the host
+    finished: Mapping[str, Part] = field(default_factory=dict)  # the parts that need no model
+    pictures: Sequence[np.ndarray] = ()  # a few uint8 RGB frames, as the model will see them
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A prepared row whose arrays have reached the device, and the parts that the model is to make."""
+
+    parts: Collection[str]
+    tensors: Mapping[str, "torch.Tensor"]
+    notes: Any
+
+
+class Model(Protocol):
+    max_batch: int
+
+    def encode(self, batch: Sequence[Staged]) -> Sequence[Mapping[str, Part]]:
+        """The parts of each row, which must not depend on its batch mates beyond float rounding."""
+
+
+class Encoder(Protocol):
+    """Instances are pickled to the workers. Only `prepare` and `load` may import heavy libraries."""
+
+    Options: ClassVar[type[BaseModel]]
+    meta_entry: ClassVar[str]  # the entry of a member's safetensors header that holds its `meta`
+
+    def __init__(self, options: Any) -> None: ...
+
+    def recipe(self) -> Recipe:
+        """Raises `UsageError` if the options do not fit the checkpoint."""
+
+    def parts(self, row: Row) -> Mapping[str, Inputs]:
+        """The parts of the row's member, by name. Opens no file; may raise `BadRow`."""
+
+    def prepare(self, row: Row, files: Mapping[str, Path], parts: Collection[str]) -> Prepared:
+        """Decode and check what the named parts need, or raise `BadRow`. Runs on a CPU worker."""
+
+    def load(self, device: "torch.device") -> Model:
+        """Runs once a run in each device's worker, with the recipe's weights already on disk."""
+
+
+# Each encoder type, and a function that imports its class.
+Registry = Mapping[str, Callable[[], type[Encoder]]]

@@ -1,0 +1,47 @@
+"""What can go wrong, sorted by whose fault it is. Each message gives the value and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+from typing import ClassVar
+
+
+class LatentmillError(Exception):
+    """An error whose message is all that the user needs to see."""
+
+
+class UsageError(LatentmillError):
+    """A wrong setting, name or path. Trying again does not help."""
+
+
+class MachineFault(LatentmillError):
+    """A worker, a device or a download failed. No row is to blame, and trying again may help."""
+
+
+class NotReady(LatentmillError):
+    """The asset was never completed, or failed rows block it."""
+
+
+class DamagedMember(LatentmillError):
+    """A member is missing or does not match its checksum."""
+
+
+class RowError(LatentmillError):
+    """Fails one row, and lets the others go on."""
+
+    kind: ClassVar[str]
+
+
+class BadRow(RowError):
+    kind = "bad_row"
+
+
+class MissingMedia(RowError):
+    kind = "missing_media"
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """The remedy for an unknown name: the nearest of the choices, or else all of them."""
+    choices = sorted(choices)
+    if nearest := difflib.get_close_matches(name.lower(), choices, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"the choices are {', '.join(choices)}" if choices else "there are none"

@@ -1,0 +1,131 @@
+"""What a run would do, worked out with the run's own planner. It writes nothing to the store."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+from latentmill.config import Asset
+from latentmill.contract import Contract
+from latentmill.errors import RowError
+from latentmill.lists.versions import read_list
+from latentmill.manifest import Summary
+from latentmill.plan import Identity, Planner, Reason, Task
+from latentmill.preparers import cores
+from latentmill.progress import Progress
+from latentmill.shelf import Shelf
+from latentmill.store import Store
+
+
+@dataclass
+class Forecast:
+    contract: Contract
+    changes: list[str]  # from the contract that readers get
+    rows: int
+    download_bytes: int
+    device_seconds_per_row: float | None
+    bytes_per_row: float | None
+    failed: int = 0
+    media_gone: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)  # the rows to encode
+
+    @property
+    def to_encode(self) -> int:
+        return self.reasons.total()
+
+    @property
+    def reused(self) -> int:
+        return self.rows - self.to_encode - self.failed
+
+    @property
+    def device_seconds(self) -> float | None:
+        return None if self.device_seconds_per_row is None else self.device_seconds_per_row * self.to_encode
+
+    @property
+    def bytes(self) -> int | None:
+        return None if self.bytes_per_row is None else round(self.bytes_per_row * self.to_encode)
+
+
+@dataclass
+class Forecaster:
+    """Assets are forecast in the order of a run, so that a clip in two sets counts once."""
+
+    store: Store
+    retry_failed: bool
+    allow_shrink: bool
+    progress: Progress
+    _to_come: set[str] = field(default_factory=set)  # the digests of parts that will have been made
+
+    def forecast(self, asset: Asset) -> Forecast:
+        set_folder, shards = self.store.set(asset.set), asset.settings.shards
+        samples = read_list(set_folder, asset.settings, allow_shrink=self.allow_shrink, keep=False)
+        for warning in samples.version.warnings:
+            self.progress.say(warning)
+        contract, folder = asset.encoder.contract(), set_folder.asset(asset.encoder.name)
+        latest, current = folder.latest(), folder.current()
+        begun = latest.begun if latest and (latest.contract, latest.shards) == (contract.id, shards) else ""
+        planner = Planner(asset, contract, folder.under(contract.id), samples, begun, self.retry_failed)
+        shelf = Shelf(self.store, planner.folder)
+        served = folder.under(current.contract).contract() if current else None
+        past = self._past_runs(contract.id) or (self._past_runs(served.id) if served else [])
+        forecast = Forecast(
+            contract,
+            contract.differences(served) if served else [],
+            samples.version.rows,
+            sum(file.download_bytes for file in asset.encoder.encoder.recipe().weights),
+            _ratio([summary.seconds for summary in past], [summary.timed_rows for summary in past]),
+            _ratio([summary.bytes for summary in past], [summary.done for summary in past]),
+        )
+        for shard in range(shards):
+            plan = planner.plan(shard)
+            forecast.failed += plan.manifest.summary.failed
+            forecast.media_gone += plan.media_gone
+            for task, identity in _identify_each(planner, plan.tasks()):
+                forecast.failed -= task.reason == Reason.RETRY
+                if identity is None:
+                    forecast.failed += 1
+                elif needed := self._parts_to_make(identity, shelf):
+                    self._count(forecast, planner, task, identity, needed)
+            self.progress.show(f"{asset}, shards", shard + 1, shards)
+        if not forecast.to_encode:
+            forecast.download_bytes = 0
+        return forecast
+
+    def _parts_to_make(self, identity: Identity, shelf: Shelf) -> list[str]:
+        if shelf.has_member(identity.key):
+            return []
+        stored = shelf.has_parts(identity.digests)
+        return [name for name, digest in identity.digests.items() if name not in stored and digest not in self._to_come]
+
+    def _count(self, forecast: Forecast, planner: Planner, task: Task, identity: Identity, needed: list[str]) -> None:
+        if not all(planner.media.stamp(path) for name in needed for path in identity.inputs[name].files):
+            forecast.failed += 1
+            return
+        self._to_come.update(identity.digests[name] for name in needed)
+        if any(identity.inputs[name].needs_model for name in needed):
+            new_contract = task.reason == Reason.NEW and forecast.changes
+            forecast.reasons["new contract" if new_contract else task.reason.value] += 1
+
+    def _past_runs(self, contract: str) -> list[Summary]:
+        """A few manifests of each asset under this contract, which is enough for an average."""
+        summaries = (f.summary(*shard) for f in self.store.everywhere(contract) for shard in f.shards()[:16])
+        return [summary for summary in summaries if summary and summary.done]
+
+
+def _identify_each(planner: Planner, tasks: Iterator[Task]) -> Iterator[tuple[Task, Identity | None]]:
+    with ThreadPoolExecutor(cores()) as threads:
+        while batch := list(islice(tasks, 64)):
+            yield from zip(batch, threads.map(partial(_identify, planner), batch), strict=True)
+
+
+def _identify(planner: Planner, task: Task) -> Identity | None:
+    try:
+        return planner.identify(task, {})
+    except RowError:
+        return None
+
+
+def _ratio(amounts: Sequence[float], counts: Sequence[int]) -> float | None:
+    return sum(amounts) / sum(counts) if sum(counts) else None

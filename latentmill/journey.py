@@ -1,0 +1,98 @@
+"""One row's way from its task to its outcome. Each row in flight makes it on a thread of its own."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+
+from latentmill.contract import member_key
+from latentmill.crew import Crew
+from latentmill.errors import MissingMedia, RowError
+from latentmill.files import File
+from latentmill.manifest import Outcome
+from latentmill.member import Member, Part
+from latentmill.plan import Identity, Planner, Reason, Task
+from latentmill.shelf import Shelf
+
+
+@dataclass(frozen=True)
+class Arrival:
+    outcome: Outcome
+    encoded: bool = False  # it needed the model
+    media_gone: bool = False
+    thumbnails: Sequence[np.ndarray] = ()
+
+
+@dataclass(frozen=True)
+class Journey:
+    planner: Planner
+    shelf: Shelf
+    crew: Crew
+
+    def __call__(self, task: Task) -> Arrival:
+        files: dict[str, File] = {}
+        try:
+            identity = self.planner.identify(task, files)
+            before = replace(
+                task.before, kind=None, message=None, attempts=None, retry_at=None, files=[*files.values()]
+            )
+            if member_key(before.parts) == identity.key and self.shelf.has_member(identity.key, here=True):
+                return self._reused(replace(before, member=identity.key))
+            with self.shelf.claim(identity.digests.values()) as release:
+                if member := self.shelf.adopt(identity.key):
+                    return self._reused(_done(identity, member))
+                parts = self.shelf.parts(identity.digests)
+                release(identity.digests[name] for name in parts)
+                return self._make(task, identity, parts)
+        except RowError as error:
+            return Arrival(self._failed(task, list(files.values()), error))
+
+    def _make(self, task: Task, identity: Identity, parts: dict[str, Part]) -> Arrival:
+        """Prepare, encode and store whichever parts the store did not have."""
+        media, encoded, thumbnails = self.planner.media, None, []
+        if missing := [name for name in identity.inputs if name not in parts]:
+            paths = {path: Path(media.locate(path)) for path in identity.files}
+            read = [identity.files[path] for name in missing for path in identity.inputs[name].files]
+            with ExitStack() as in_scratch:
+                with media.unchanged(read):
+                    ready = in_scratch.enter_context(self.crew.preparers.prepare(task.row, paths, missing))
+                parts, thumbnails = parts | dict(ready.finished), ready.thumbnails
+                if len(parts) < len(identity.inputs):
+                    encoded = self.crew.devices.encode(ready.parcel)
+        if encoded:
+            parts |= encoded.parts
+            self.planner.folder.record_environment(encoded.environment)
+        member = Member.pack(parts, identity.digests, self.planner.asset.encoder.encoder.meta_entry)
+        self.shelf.add(member)
+        return Arrival(_done(identity, member, encoded.seconds if encoded else None), bool(encoded), False, thumbnails)
+
+    def _reused(self, outcome: Outcome) -> Arrival:
+        return Arrival(outcome, media_gone=not all(self.planner.media.stamp(file.path) for file in outcome.files))
+
+    def _failed(self, task: Task, files: list[File], error: RowError) -> Outcome:
+        again = task.reason == Reason.RETRY and task.before.kind == error.kind
+        attempts = (task.before.attempts or 0) + 1 if again else 1
+        retry_at = datetime.now(UTC) + retry_delay(error.kind, attempts, self.planner.asset.settings.retry_after)
+        return replace(
+            task.before, kind=error.kind, message=str(error), attempts=attempts, retry_at=retry_at, files=files
+        )
+
+
+def retry_delay(kind: str, attempts: int, retry_after: timedelta) -> timedelta:
+    """It doubles each time: for missing media from a minute to an hour, and else up to ten years."""
+    first, most = (60.0, 3600.0) if kind == MissingMedia.kind else (retry_after.total_seconds(), 3.2e8)
+    return timedelta(seconds=min(most, first * 2 ** min(attempts - 1, 32)))
+
+
+def _done(identity: Identity, member: Member, seconds: float | None = None) -> Outcome:
+    return Outcome(
+        member=identity.key,
+        files=list(identity.files.values()),
+        parts=identity.digests,
+        shapes=member.shapes,
+        bytes=len(member.data),
+        seconds=seconds,
+    )

@@ -1,0 +1,116 @@
+"""Each version of a list is parsed once, by the first run that sees it, and numbered."""
+
+import hashlib
+import re
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from latentmill.digest import digest
+from latentmill.errors import UsageError
+from latentmill.lists.parse import SCHEMA, parse
+from latentmill.lists.sources import VIDEO_SUFFIXES, Source, open_source
+from latentmill.store import SetFolder
+from latentmill.store.layout import to_json
+
+if TYPE_CHECKING:
+    from latentmill.config import SetSettings
+
+# Raise this when a change to the code makes other rows of the same list.
+PARSER_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ListVersion:
+    """samples/<number>.json"""
+
+    number: int
+    stamp: str | None  # of the list and the settings that read it; None if it changed meanwhile
+    file: str
+    sizes: list[int]  # of each shard
+    digests: list[str]
+    warnings: list[str]
+
+    @property
+    def rows(self) -> int:
+        return sum(self.sizes)
+
+
+@dataclass(frozen=True)
+class SampleList:
+    version: ListVersion
+    data: bytes  # Parquet, with a row group for each shard
+
+    def shard(self, shard: int) -> pa.Table:
+        return self._file.read_row_group(shard)
+
+    @cached_property
+    def _file(self) -> pq.ParquetFile:
+        return pq.ParquetFile(pa.BufferReader(self.data))
+
+
+def newest_version(folder: SetFolder) -> ListVersion | None:
+    names = [name for name in folder.storage.list(folder.samples.path) if re.fullmatch(r"\d{8}\.json", name)]
+    return folder.samples.load_json(max(names), ListVersion) if names else None
+
+
+def read_list(folder: SetFolder, settings: "SetSettings", *, allow_shrink: bool, keep: bool) -> SampleList:
+    """The list as it is now. A new version is stored if `keep` is set."""
+    while True:
+        newest, source = newest_version(folder), open_source(settings.samples, settings.encoding)
+        stamp = _stamp(source, settings)
+        if newest and newest.stamp == stamp and (data := folder.samples.load(newest.file, bytes)):
+            if _file_name(data) == newest.file:
+                return SampleList(newest, data)
+            if keep:
+                folder.storage.delete(f"{folder.samples.path}/{newest.file}")
+
+        parsed = parse_list(source, settings)
+        if newest and not allow_shrink and newest.rows - parsed.version.rows > max(newest.rows / 2, 100):
+            raise UsageError(
+                f"{settings.samples} shrank from {newest.rows} rows to {parsed.version.rows}, so it is probably "
+                "being rewritten; if you meant it, run with --allow-shrink"
+            )
+        if not keep:
+            return parsed
+        unchanged = _stamp(open_source(settings.samples, settings.encoding), settings) == stamp
+        version = replace(parsed.version, number=newest.number + 1 if newest else 1, stamp=stamp if unchanged else None)
+        folder.mark_format()
+        folder.samples.create(version.file, parsed.data)
+        if folder.samples.create(f"{version.number:08}.json", to_json(asdict(version))):
+            return SampleList(version, parsed.data)
+
+
+def parse_list(source: Source, settings: "SetSettings") -> SampleList:
+    """A version that has no number yet."""
+    tables = parse(source.records(), settings.shards, settings.pixel_aspect, settings.root)
+    if not any(tables):
+        wanted = f"videos ({' '.join(VIDEO_SUFFIXES)})" if settings.samples.is_dir() else "rows"
+        raise UsageError("; ".join([f"{settings.samples} has no {wanted}", *source.warnings, "add some"]))
+    data = _to_parquet(tables)
+    sizes, digests = list(map(len, tables)), list(map(_digest, tables))
+    return SampleList(ListVersion(0, None, _file_name(data), sizes, digests, source.warnings), data)
+
+
+def _stamp(source: Source, settings: "SetSettings") -> str:
+    reading = [PARSER_VERSION, settings.samples.name, settings.shards, settings.encoding, settings.pixel_aspect]
+    return digest([source.stamp, reading])
+
+
+def _to_parquet(tables: list[pa.Table]) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, SCHEMA, compression="zstd", use_dictionary=False) as writer:
+        for table in tables:
+            writer.write_table(table, row_group_size=max(1, len(table)))
+    return bytes(sink.getvalue())
+
+
+def _file_name(data: bytes) -> str:
+    return f"{hashlib.sha256(data).hexdigest()[:32]}.parquet"
+
+
+def _digest(table: pa.Table) -> str:
+    return digest([column.to_pylist() for column in table.columns])

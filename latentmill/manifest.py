@@ -1,0 +1,152 @@
+"""A manifest: the truth about one shard, as a Parquet table with a line for each row of the list."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from latentmill.files import File
+
+# Each row as listed. `id` is null for a line that could not be read, and `line` in a folder.
+LISTED = pa.schema({"id": pa.string(), "line": pa.int64(), "row": pa.large_string(), "pixel_aspect": pa.string()})
+# What came of it. A row is done if it has a `member`, failed if it has a `kind`, and else pending.
+OUTCOME = pa.schema(
+    {
+        "member": pa.string(),
+        "kind": pa.string(),
+        "message": pa.string(),
+        "attempts": pa.int32(),
+        "retry_at": pa.timestamp("us", "UTC"),
+        "files": pa.list_(pa.struct({"path": pa.string(), "stamp": pa.string(), "sha256": pa.string()})),
+        "parts": pa.map_(pa.string(), pa.string()),
+        "shapes": pa.map_(pa.string(), pa.list_(pa.int64())),
+        "bytes": pa.int64(),
+        "seconds": pa.float64(),
+    }
+)
+SCHEMA = pa.schema([*LISTED, *OUTCOME])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One line of a manifest, less the row itself.
+
+    `parts` and what follows it describe the row's last member. They outlive `member`, so that a
+    row that is pending or failed can still lend its old parts.
+    """
+
+    member: str | None = None
+    kind: str | None = None
+    message: str | None = None
+    attempts: int | None = None
+    retry_at: datetime | None = None
+    files: Sequence[File] = ()
+    parts: Mapping[str, str] = field(default_factory=dict)
+    shapes: Mapping[str, list[int]] = field(default_factory=dict)
+    bytes: int | None = None
+    seconds: float | None = None  # on the device
+
+    @classmethod
+    def of(cls, line: Mapping[str, Any]) -> "Outcome":
+        values = {name: line[name] for name in OUTCOME.names}
+        values |= {name: dict(line[name] or ()) for name in ("parts", "shapes")}
+        values["files"] = [File(**file) for file in line["files"] or ()]
+        return cls(**values)
+
+
+@dataclass(frozen=True)
+class Failure:
+    id: str | None
+    line: int | None
+    kind: str
+    message: str
+    retry_at: datetime | None
+
+    def order(self) -> tuple[int, str]:
+        return self.line or 0, self.id or ""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a manifest's footer says of it."""
+
+    begun: str  # when its contract and shard count were last begun
+    list_number: int
+    rows: int
+    done: int
+    failed: int
+    bytes: int
+    timed_rows: int
+    seconds: float
+
+    @property
+    def pending(self) -> int:
+        return self.rows - self.done - self.failed
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Summary":  # type: ignore[valid-type]
+        return cls(**json.loads(pq.read_schema(pa.BufferReader(data)).metadata[b"latentmill"]))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    table: pa.Table
+    begun: str
+    list_number: int
+
+    @classmethod
+    def from_bytes(cls, data: bytes, columns: Sequence[str] | None = None) -> "Manifest":
+        summary = Summary.from_bytes(data)
+        return cls(pq.ParquetFile(pa.BufferReader(data)).read(columns), summary.begun, summary.list_number)
+
+    def to_bytes(self) -> bytes:
+        sink = pa.BufferOutputStream()
+        table = self.table.replace_schema_metadata({"latentmill": json.dumps(asdict(self.summary))})
+        pq.write_table(table, sink, compression="zstd", use_dictionary=False)
+        return bytes(sink.getvalue())
+
+    @property
+    def summary(self) -> Summary:
+        done = self.table.select(["member", "bytes", "seconds"]).filter(self.table["member"].is_valid())
+        return Summary(
+            self.begun,
+            self.list_number,
+            rows=len(self.table),
+            done=len(done),
+            failed=pc.count(self.table["kind"]).as_py(),
+            bytes=pc.sum(done["bytes"], min_count=0).as_py(),
+            timed_rows=pc.count(done["seconds"]).as_py(),
+            seconds=pc.sum(done["seconds"], min_count=0).as_py(),
+        )
+
+    def failures(self) -> Iterator[Failure]:
+        failed = self.table.select(list(Failure.__annotations__)).filter(self.table["kind"].is_valid())
+        return (Failure(**line) for line in lines(failed))
+
+    def with_outcomes(self, outcomes: Mapping[int, Outcome]) -> "Manifest":
+        """This manifest with new outcomes at the given positions."""
+        if not outcomes:
+            return self
+        new = pa.Table.from_pylist([asdict(outcome) for outcome in outcomes.values()], OUTCOME)
+        order = np.arange(len(self.table))
+        order[list(outcomes)] = len(self.table) + np.arange(len(new))
+        merged = pa.concat_tables([self.table.select(OUTCOME.names), new]).take(order)
+        table = pa.table(self.table.select(LISTED.names).columns + merged.columns, schema=SCHEMA)
+        return Manifest(table, self.begun, self.list_number)
+
+
+def lines(table: pa.Table) -> Iterator[dict[str, Any]]:
+    """A table's lines as Python objects, made a few at a time."""
+    for batch in table.to_batches(1024):
+        yield from batch.to_pylist()
+
+
+def shard_name(shard: int, shards: int) -> str:
+    width = max(3, len(str(shards)))
+    return f"{shard:0{width}}-of-{shards:0{width}}"

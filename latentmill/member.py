@@ -1,0 +1,104 @@
+"""A member: one row's tensors, as a safetensors file that can check itself and be taken apart."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import safetensors
+import safetensors.numpy
+import xxhash
+
+from latentmill.contract import member_key
+from latentmill.errors import BadRow, DamagedMember
+
+# The checksum covers the whole file, header included, with its own 32 digits read as zeros.
+_CHECKSUM = "latentmill_xxh128"
+_MARK = f'"{_CHECKSUM}":"'.encode()
+_BLANK = b"0" * 32
+_DTYPES = {"BF16": ml_dtypes.bfloat16, "BOOL": np.bool_} | {
+    f"{kind.upper()}{bits}": f"<{kind}{bits // 8}" for kind in "fiu" for bits in (8, 16, 32, 64)
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of a member's tensors and `meta`. For bfloat16, use `ml_dtypes.bfloat16`."""
+
+    tensors: Mapping[str, np.ndarray] = field(default_factory=dict)
+    meta: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Member:
+    data: bytes
+
+    @classmethod
+    def pack(cls, parts: Mapping[str, Part], digests: Mapping[str, str], meta_entry: str) -> "Member":
+        tensors = {name: np.asarray(t, order="C") for part in parts.values() for name, t in part.tensors.items()}
+        for name, tensor in tensors.items():
+            if not np.isfinite(tensor).all():
+                raise BadRow(f"the model gave NaN or infinity in {name!r}; try a higher `precision`")
+        contents = {
+            name: {"digest": digests[name], "tensors": list(parts[name].tensors), "meta": list(parts[name].meta)}
+            for name in digests
+        }
+        header = {
+            meta_entry: json.dumps({k: v for name in digests for k, v in parts[name].meta.items()}, allow_nan=False),
+            "latentmill": json.dumps({"meta_entry": meta_entry, "parts": contents}),
+            _CHECKSUM: _BLANK.decode(),
+        }
+        data = safetensors.numpy.save(tensors, header)
+        return cls(data.replace(_MARK + _BLANK, _MARK + _checksums(data)[1], 1))
+
+    @classmethod
+    def check(cls, data: bytes, key: str) -> "Member":
+        """The member in these bytes, if they are whole and belong under this key."""
+        written, actual = _checksums(data)
+        if written != actual:
+            raise DamagedMember("does not match its checksum")
+        member = cls(data)
+        if member_key(member.digests) != key:
+            raise DamagedMember("holds another row's tensors")
+        return member
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {name: part["digest"] for name, part in self._contents["parts"].items()}
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        return {name: tensor["shape"] for name, tensor in self._header.items() if name != "__metadata__"}
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return dict(json.loads(self._header["__metadata__"][self._contents["meta_entry"]]))
+
+    def part(self, name: str) -> Part:
+        contents, meta = self._contents["parts"][name], self.meta
+        tensors = {
+            key: np.frombuffer(raw["data"], _DTYPES[raw["dtype"]]).reshape(raw["shape"])
+            for key, raw in safetensors.deserialize(self.data)
+            if key in contents["tensors"]
+        }
+        return Part(tensors, {key: meta[key] for key in contents["meta"]})
+
+    @cached_property
+    def _header(self) -> Any:
+        return json.loads(self.data[8 : 8 + int.from_bytes(self.data[:8], "little")])
+
+    @cached_property
+    def _contents(self) -> Any:
+        return json.loads(self._header["__metadata__"]["latentmill"])
+
+
+def _checksums(data: bytes) -> tuple[bytes, bytes]:
+    """The checksum that the file states, and the one that it has."""
+    start = data.find(_MARK) + len(_MARK)
+    view, hasher = memoryview(data), xxhash.xxh3_128()
+    for piece in (view[:start], _BLANK, view[start + len(_BLANK) :]):
+        hasher.update(piece)
+    return data[start : start + len(_BLANK)], hasher.hexdigest().encode()

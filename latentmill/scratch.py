@@ -1,0 +1,78 @@
+"""Frames in flight. They pass between processes as memory-mapped files, within a budget of bytes."""
+
+import fcntl
+import mmap
+import os
+import pickle
+import shutil
+import tempfile
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_PREFIX = "latentmill-run-"
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A pickled value whose arrays lie in a file."""
+
+    path: Path
+    head: bytes
+    spans: list[tuple[int, int]]
+    size: int
+
+    @classmethod
+    def wrap(cls, value: object, folder: Path) -> "Parcel":
+        buffers: list[pickle.PickleBuffer] = []
+        head, spans = pickle.dumps(value, 5, buffer_callback=buffers.append), []
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            for buffer in buffers:
+                start = file.tell()
+                spans.append((start, start + file.write(buffer.raw())))
+                file.write(bytes(-file.tell() % 64))
+            file.write(b"\0")  # an empty file cannot be mapped
+            return cls(Path(file.name), head, spans, file.tell())
+
+    def unwrap(self) -> Any:
+        with self.path.open("rb") as file:
+            view = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        return pickle.loads(self.head, buffers=[view[start:end] for start, end in self.spans])
+
+
+class Scratch:
+    """One run's folder. It stays locked while the run lives, so the next run can clear a dead one's."""
+
+    def __init__(self, parent: Path | None, max_bytes: float) -> None:
+        parent = parent or Path(tempfile.gettempdir())
+        parent.mkdir(parents=True, exist_ok=True)
+        for folder in parent.glob(f"{_PREFIX}*"):
+            with suppress(OSError), (folder / "lock").open("r+") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+        self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+        self._lock, unnamed = tempfile.mkstemp(dir=self.folder)
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        Path(unnamed).rename(self.folder / "lock")
+        self._room, self._changed = max_bytes, threading.Condition()
+
+    def wait_for_room(self) -> None:
+        """A row's size is known only once it is prepared, so each worker can overdraw by one row."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._room > 0)
+
+    def hold(self, parcel: Parcel) -> None:
+        with self._changed:
+            self._room -= parcel.size
+
+    def release(self, parcel: Parcel) -> None:
+        parcel.path.unlink(missing_ok=True)
+        with self._changed:
+            self._room += parcel.size
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        os.close(self._lock)

@@ -1,0 +1,125 @@
+"""Reading a YAML file into pydantic models, with errors that give the line and the nearest name."""
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from latentmill.errors import UsageError, suggest
+
+Place = tuple[str | int, ...]
+
+
+class Settings(BaseModel):
+    """The base of everything that people type."""
+
+    model_config = ConfigDict(frozen=True, validate_default=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_names(cls, values: Any) -> Any:
+        for name in values if isinstance(values, dict) else ():
+            if name not in cls.model_fields:
+                remedy = suggest(name, cls.model_fields)
+                raise PydanticCustomError("unknown", "unknown setting; {remedy}", {"name": name, "remedy": remedy})
+        return values
+
+
+def resolve(path: str | Path, info: ValidationInfo) -> Path:
+    """A path as typed, made absolute against the configuration's folder."""
+    folder: Path = info.context["folder"] if info.context else Path.cwd()
+    return folder / Path(path).expanduser()
+
+
+def _refuse_address(value: Any) -> Any:
+    if isinstance(value, str) and (not value or "://" in value):
+        raise ValueError("it must be a local path")
+    return value
+
+
+def _duration(value: Any) -> timedelta:
+    if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd])", str(value)):
+        return timedelta(seconds=float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]])
+    raise ValueError("it must be a number and a unit, such as 90s, 30m, 24h or 7d")
+
+
+LocalPath = Annotated[Path, BeforeValidator(_refuse_address), AfterValidator(resolve)]
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class SettingsFile:
+    """A YAML file whose scalars stay text until a model gives them a type, so `007` and `no` survive."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[Place, int] = {(): 1}
+        try:
+            with path.open("rb") as file:
+                node = yaml.compose(file, yaml.SafeLoader)
+            self.values = self._read(node, ()) if node else {}
+        except OSError as error:
+            raise UsageError(f"{path} cannot be read: {error.strerror}") from None
+        except yaml.reader.ReaderError as error:
+            raise UsageError(f"{path} is not UTF-8 text at byte {error.position}; save it as UTF-8") from None
+        except yaml.YAMLError as error:
+            raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        except RecursionError:
+            raise UsageError(f"{path} holds an alias that refers to itself; write the value out") from None
+
+    def parse(self, model: type[Model], values: Any, place: Place = ()) -> Model:
+        try:
+            return model.model_validate(values, context={"folder": self.path.parent})
+        except ValidationError as errors:
+            error = errors.errors()[0]
+        place += tuple(step for step in error["loc"] if step != "[key]")
+        if error["type"] == "unknown":
+            raise self.error((*place, error["ctx"]["name"]), error["msg"])
+        if error["type"] == "missing":
+            raise self.error(place, "this setting is required; add it")
+        remedy = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if error["type"] in ("model_type", "dict_type"):
+            remedy = "it should be a mapping of `name: value` lines"
+        raise self.error(place, f"{error['input']!r} is not allowed; {remedy}")
+
+    def choose(self, place: Place, name: str, choices: Iterable[str], what: str) -> None:
+        if name not in choices:
+            raise self.error(place, f"there is no {what} {name!r}; {suggest(name, choices)}")
+
+    def where(self, place: Place) -> str:
+        line = next(self._lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._lines)
+        return f"{self.path.name} line {line}" + (f" ({'.'.join(map(str, place))})" if place else "")
+
+    def error(self, place: Place, message: str) -> UsageError:
+        return UsageError(f"{self.where(place)}: {message}")
+
+    def _read(self, node: yaml.Node, place: Place) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            return [self._read(item, (*place, index)) for index, item in enumerate(node.value)]
+        if not isinstance(node, yaml.MappingNode):
+            return node.value
+        values: dict[str, Any] = {}
+        for key, value in node.value:
+            here = (*place, str(key.value))
+            repeated = here in self._lines
+            self._lines[here] = key.start_mark.line + 1
+            if repeated:
+                raise self.error(here, "this name is given twice; keep one")
+            if key.tag.endswith(":merge") and isinstance(value, yaml.MappingNode):
+                values = self._read(value, here) | values
+            elif not value.tag.endswith(":null"):
+                values[str(key.value)] = self._read(value, here)
+        return values

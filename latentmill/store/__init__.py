@@ -1,0 +1,5 @@
+"""The store: what lies where, on top of any storage."""
+
+from latentmill.store.layout import AssetFolder, ContractFolder, Current, Latest, SetFolder, Store
+
+__all__ = ["AssetFolder", "ContractFolder", "Current", "Latest", "SetFolder", "Store"]

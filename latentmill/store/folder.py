@@ -1,0 +1,109 @@
+"""Storage in a folder: a temporary file, fsync, and a rename under a lock."""
+
+import fcntl
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from latentmill.store.storage import Blob
+
+
+@dataclass(frozen=True)
+class FolderStorage:
+    root: Path
+
+    def locate(self, name: str) -> str:
+        return str(self.root / name)
+
+    def stat(self, name: str) -> str | None:
+        try:
+            return _tag((self.root / name).stat())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def list(self, folder: str) -> Iterator[str]:
+        for entry in self._entries(folder):
+            if entry.is_dir():
+                yield from (f"{entry.name}/{name}" for name in self.list(f"{folder}/{entry.name}"))
+            else:
+                yield entry.name
+
+    def folders(self, folder: str) -> Iterator[str]:
+        return (entry.name for entry in self._entries(folder) if entry.is_dir())
+
+    def read(self, name: str) -> Blob | None:
+        try:
+            with (self.root / name).open("rb", buffering=0) as file:
+                return Blob(file.readall(), _tag(os.fstat(file.fileno())))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, data: bytes, replacing: str | None = None) -> bool:
+        with self._temporary(name) as temporary:
+            with temporary.open("wb") as file:
+                file.write(data)
+                file.flush()
+                # The kernel's own timestamps are too coarse to tell two quick writes apart.
+                os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
+                os.fsync(file.fileno())
+            return self._publish(temporary, name, replacing)
+
+    def copy(self, source: str, name: str) -> None:
+        with self._temporary(name) as temporary:
+            try:
+                temporary.hardlink_to(self.root / source)
+            except OSError:  # another file system, or one without links
+                self.write(name, (self.root / source).read_bytes())
+            else:
+                self._publish(temporary, name, None)
+
+    def delete(self, name: str) -> None:
+        (self.root / name).unlink(missing_ok=True)
+
+    def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
+        try:
+            with os.scandir(self.root / folder) as entries:
+                yield from (entry for entry in entries if not entry.name.startswith("."))
+        except (FileNotFoundError, NotADirectoryError):
+            return
+
+    @contextmanager
+    def _temporary(self, name: str) -> Iterator[Path]:
+        path = (self.root / name).with_name(f".{uuid.uuid4().hex}.tmp")
+        _make_folder(path.parent)
+        try:
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+
+    def _publish(self, temporary: Path, name: str, replacing: str | None) -> bool:
+        with (self.root / ".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if self.stat(name) != replacing:
+                return False
+            temporary.replace(self.root / name)
+        _sync(temporary.parent)
+        return True
+
+
+def _tag(info: os.stat_result) -> str:
+    return f"{info.st_size}:{info.st_mtime_ns}"
+
+
+def _make_folder(path: Path) -> None:
+    if not path.is_dir():
+        _make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        _sync(path.parent)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,114 @@
+"""A checkpoint's files, in a folder or on the Hugging Face Hub: their hashes first, their bytes later."""
+
+import contextlib
+import io
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ValidationInfo
+
+from latentmill import files
+from latentmill.digest import digest
+from latentmill.errors import MachineFault, UsageError
+from latentmill.progress import Progress
+from latentmill.settings import resolve
+
+
+def _folder_or_hub_name(model: str, info: ValidationInfo) -> str:
+    folder = resolve(model, info)
+    return model if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model) and not folder.parent.is_dir() else str(folder)
+
+
+ModelName = Annotated[str, AfterValidator(_folder_or_hub_name)]
+
+
+@dataclass(frozen=True)
+class WeightFile:
+    checkpoint: "Checkpoint"
+    name: str
+    sha256: str
+    download_bytes: int = 0  # 0 once it is on this machine
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`model` is an absolute folder or a hub name. The hub is asked only for what is not cached."""
+
+    model: str
+
+    def describe(self, name: str) -> WeightFile:
+        """A file's hash. The hub knows that of a large file, so a plan or a run may never need its bytes."""
+        if not self._on_disk(name):
+            from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+            try:
+                remote = get_hf_file_metadata(hf_hub_url(self.model, name))
+            except Exception as error:  # the hub's client raises many unrelated types
+                raise UsageError(
+                    f"{name} of model {self.model!r} cannot be had from the Hugging Face Hub ({_gist(error)}); "
+                    "check the name and the connection, or set `model` to a folder"
+                ) from None
+            if remote.etag and remote.size and len(remote.etag) == 64:
+                return WeightFile(self, name, remote.etag, remote.size)
+        return WeightFile(self, name, _sha256_once(self.path(name)))
+
+    def read_json(self, name: str) -> Any:
+        self.describe(name)
+        try:
+            return json.loads(self.path(name).read_bytes())
+        except ValueError as error:
+            raise UsageError(f"{name} of model {self.model!r} is not JSON ({error}); copy it again") from None
+
+    def path(self, name: str, progress: Progress | None = None) -> Path:
+        """Where the file lies, after downloading it if need be."""
+        if path := self._on_disk(name):
+            return path
+        from huggingface_hub import hf_hub_download
+        from tqdm import tqdm
+
+        class Bar(tqdm):  # type: ignore[misc]
+            def __init__(self, *, total: int | None = None, initial: int = 0, **_: Any) -> None:
+                super().__init__(total=total, initial=initial, file=io.StringIO())
+
+            def display(self, *_: Any, **__: Any) -> None:
+                if progress and self.total:
+                    progress.show(f"{name}, MB", self.n // 10**6, self.total // 10**6)
+
+        try:
+            return Path(hf_hub_download(self.model, name, tqdm_class=Bar))
+        except Exception as error:
+            raise MachineFault(f"downloading {name} of {self.model} failed ({_gist(error)}); run again") from None
+
+    def _on_disk(self, name: str) -> Path | None:
+        folder = Path(self.model)
+        if not folder.is_absolute():
+            from huggingface_hub import try_to_load_from_cache
+
+            cached = try_to_load_from_cache(self.model, name)
+            return Path(cached) if isinstance(cached, str) else None
+        if not (folder / name).is_file():
+            problem = f"has no {name}" if folder.is_dir() else "does not exist"
+            raise UsageError(f"the model folder {folder} {problem}; set `model` to a checkpoint's folder or hub name")
+        return folder / name
+
+
+def _sha256_once(path: Path) -> str:
+    """A file's hash, remembered in the user's cache for as long as its stamp holds."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    note = cache / "latentmill" / "weights" / digest([str(path.resolve()), files.stamp(path)])
+    with contextlib.suppress(OSError):
+        if len(known := note.read_text()) == 64:
+            return known
+    sha256 = files.sha256(path)
+    with contextlib.suppress(OSError):  # a read-only home only costs time
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(sha256)
+    return sha256
+
+
+def _gist(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

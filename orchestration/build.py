@@ -1,0 +1,28 @@
+"""From a configuration to Dagster definitions."""
+
+import warnings
+from collections.abc import Mapping
+
+import dagster as dg
+
+from assets import encoded_asset, samples_asset
+from latentmill.config import Config
+from resources import EncoderResource, ProgressResource, StoreResource, encoder_key
+
+
+def build_definitions(config: Config, lent: Mapping[str, object] | None = None) -> dg.Definitions:
+    """`lent` replaces resources by objects of the caller's, which then outlive a run."""
+    progress = ProgressResource()
+    encoders = {
+        encoder_key(name): EncoderResource(config_path=str(config.path), name=name, progress=progress)
+        for name in config.encoders
+    }
+    lists = {asset.set: samples_asset(asset) for asset in config.assets}
+    warnings.filterwarnings("ignore", ".*partitions_def.*", dg.PreviewWarning)
+    return dg.Definitions(
+        assets=[*lists.values(), *map(encoded_asset, config.assets)],
+        resources={"store": StoreResource(location=str(config.store)), "progress": progress, **encoders, **(lent or {})},
+        # A run's encoders take turns at the devices. Each step has its own process, so that one
+        # that is killed is retried.
+        executor=dg.multiprocess_executor.configured({"max_concurrent": 1}),
+    )

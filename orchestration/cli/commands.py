@@ -1,0 +1,136 @@
+"""The commands and their options."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from latentmill.errors import LatentmillError, UsageError
+
+if TYPE_CHECKING:
+    from latentmill.config import Config
+
+_CONFIG_HELP = "The configuration. Default: LATENTMILL_CONFIG, or latentmill.yaml in this folder."
+
+
+def _remember_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path:
+        context.meta["config"] = path
+
+
+config_option = click.option(
+    "--config", type=click.Path(path_type=Path), callback=_remember_config, expose_value=False, help=_CONFIG_HELP
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line, and nothing else.")
+retry_option = click.option("--retry-failed", is_flag=True, help="Try failed rows now, whether or not they are due.")
+shrink_option = click.option("--allow-shrink", is_flag=True, help="Accept a list that lost more than half its rows.")
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects
+        except (LatentmillError, OSError) as error:
+            from orchestration.cli.terminal import complain
+
+            complain(str(error))
+            sys.exit(2 if isinstance(error, UsageError) else 1)
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="latentmill")
+@config_option
+def main() -> None:
+    """Turn lists of videos into training tensors, once, and keep them current.
+
+    TARGET is SET or SET/ENCODER; none means all. Exit status: 0 done, 1 a blocked
+    asset or a failed run, 2 wrong usage or configuration.
+    """
+
+
+def _on_target(function: Callable[..., None]) -> click.Command:
+    return main.command()(click.argument("target", required=False)(config_option(json_option(function))))
+
+
+def _config_path() -> Path:
+    from latentmill.config import config_path
+
+    return config_path(click.get_current_context().meta.get("config"))
+
+
+def _config() -> "Config":
+    from encoders import registry
+    from latentmill.config import load_config
+
+    return load_config(_config_path(), registry())
+
+
+@main.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option("--encoder", default="vjepa2", show_default=True, metavar="TYPE", help="The encoder's type.")
+@config_option
+@json_option
+def init(path: Path, encoder: str, as_json: bool) -> None:
+    """Write a latentmill.yaml for a list or a folder of videos."""
+    from orchestration.cli.init import write_config
+
+    write_config(_config_path(), path, encoder, as_json)
+
+
+@_on_target
+@retry_option
+@shrink_option
+def plan(target: str | None, as_json: bool, retry_failed: bool, allow_shrink: bool) -> None:
+    """Show what `run` would do, and why. Loads no model."""
+    from orchestration.cli.plan import show_plan
+
+    show_plan(_config(), target, as_json, retry_failed, allow_shrink)
+
+
+@_on_target
+@click.option("--limit", type=click.IntRange(0), metavar="N", help="Encode at most N rows of each asset.")
+@click.option("--max-seconds", type=click.FloatRange(0), metavar="N", help="Take no new row after N seconds.")
+@retry_option
+@shrink_option
+def run(target: str | None, as_json: bool, **options: Any) -> None:
+    """Encode whatever is missing or stale, through Dagster."""
+    config = _config()
+    assets = config.select(target)
+
+    from latentmill.mill import RunOptions
+    from orchestration.cli.run import run_assets
+
+    sys.exit(run_assets(config, assets, RunOptions(**options), as_json))
+
+
+@_on_target
+def status(target: str | None, as_json: bool) -> None:
+    """Show each asset's progress, from its manifests."""
+    from orchestration.cli.status import show_status
+
+    show_status(_config(), target, as_json)
+
+
+@_on_target
+def failures(target: str | None, as_json: bool) -> None:
+    """List the failed rows, grouped by cause."""
+    from orchestration.cli.failures import show_failures
+
+    show_failures(_config(), target, as_json)
+
+
+@main.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
+@config_option
+def ui(port: int) -> None:
+    """Start Dagster's web server and daemon, on loopback only."""
+    from orchestration.instance import serve_ui
+
+    serve_ui(_config(), port)

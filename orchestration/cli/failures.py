@@ -1,0 +1,53 @@
+"""latentmill failures"""
+
+import re
+
+from latentmill.config import Asset, Config
+from latentmill.manifest import Failure
+from latentmill.status import read_failures, read_status
+from latentmill.store import Store
+from orchestration.cli.terminal import counted, show, show_json
+
+_SHOWN = 10  # of each cause
+_VALUES = re.compile(r"""(?<!\w)(['"]).*?(?<!\\)\1|\(.*?\)|[\d.]+""")
+
+
+def show_failures(config: Config, target: str | None, as_json: bool) -> None:
+    store = Store.at(config.store)
+    for asset in config.select(target):
+        folder, encoder = store.set(asset.set), asset.encoder.name
+        status = read_status(folder, encoder)
+        found = (failure for shard in status.checked for failure in read_failures(folder, encoder, status, shard))
+        failures = sorted(found, key=Failure.order)
+        if as_json:
+            for f in failures:
+                retry_at = f.retry_at and f.retry_at.isoformat(timespec="seconds")
+                show_json(
+                    set=asset.set,
+                    encoder=encoder,
+                    id=f.id,
+                    line=f.line,
+                    kind=f.kind,
+                    message=f.message,
+                    retry_at=retry_at,
+                )
+        elif status.latest:
+            show(f"{asset}: {len(failures):,} of {counted(status.rows, 'row')} failed")
+            _by_cause(asset, failures)
+        else:
+            show(f"{asset}: not started")
+
+
+def _by_cause(asset: Asset, failures: list[Failure]) -> None:
+    """Failures share a cause if their messages differ only in names and numbers."""
+    causes: dict[tuple[str, str], list[Failure]] = {}
+    for failure in failures:
+        causes.setdefault((failure.kind, _VALUES.sub("", failure.message)), []).append(failure)
+    for (kind, _), group in sorted(causes.items(), key=lambda cause: -len(cause[1])):
+        show(f"  {kind}, {counted(len(group), 'row')}")
+        for failure in group[:_SHOWN]:
+            line = f" line {failure.line}" if failure.line else ""
+            id = f" ({failure.id})" if failure.id else ""
+            show(f"    {asset.settings.samples.name}{line}{id}: {failure.message}")
+        if len(group) > _SHOWN:
+            show(f"    and {len(group) - _SHOWN:,} more, which --json lists")

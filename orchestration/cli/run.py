@@ -1,0 +1,44 @@
+"""latentmill run"""
+
+import signal
+from collections.abc import Sequence
+
+from latentmill.config import Asset, Config
+from latentmill.mill import RunOptions
+from orchestration.cli.terminal import Bars, complain, counted, show, show_json
+from orchestration.launch import COUNTS, Result, materialize
+
+
+def run_assets(config: Config, assets: Sequence[Asset], options: RunOptions, as_json: bool) -> int:
+    """The exit status. One asset's trouble does not stop the next."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    bars, status = Bars(), 0
+    results = materialize(config, assets, options, bars)
+    while True:
+        with bars.live():
+            result = next(results, None)
+        if result is None:
+            return status
+        if result.error:
+            complain(f"{result.asset}: {result.error}")
+        elif as_json:
+            counts = {name: result.counts[name] for name in COUNTS}
+            show_json(set=result.asset.set, encoder=result.asset.encoder.name, **counts, blocked=result.blocked)
+        else:
+            _as_text(result)
+        if result.blocked:
+            complain(
+                f"{result.asset} is blocked, since over {result.asset.settings.max_failed_fraction:g} of its rows "
+                "failed; mend or remove them, or raise the set's max_failed_fraction"
+            )
+        status = max(status, 2 if result.usage else 1 if result.error or result.blocked else 0)
+
+
+def _as_text(result: Result) -> None:
+    counts = result.counts
+    tally = ", ".join(f"{counts[name]:,} {name}" for name in ("encoded", "reused", "failed", "pending"))
+    show(f"{result.asset}: {counted(counts['rows'], 'row')}, {tally}")
+    if counts["media_gone"]:
+        show(f"  reused although their media are gone: {counts['media_gone']:,}")
+    if counts["failed"]:
+        show(f"  `latentmill failures {result.asset}` says what failed and why")

@@ -1,0 +1,36 @@
+"""latentmill status"""
+
+from latentmill.config import Config
+from latentmill.status import read_status
+from latentmill.store import Store
+from orchestration.cli.terminal import show, show_json, show_table, size
+
+
+def show_status(config: Config, target: str | None, as_json: bool) -> None:
+    store, table, notes = Store.at(config.store), [], []
+    for asset in config.select(target):
+        status = read_status(store.set(asset.set), asset.encoder.name)
+        contract, shards = (
+            (status.latest.contract, status.latest.shards) if status.latest else (None, asset.settings.shards)
+        )
+        counts = {"rows": status.rows, "done": status.done, "failed": status.failed, "pending": status.pending}
+        if as_json:
+            show_json(
+                set=asset.set,
+                encoder=asset.encoder.name,
+                state=status.state,
+                **counts,
+                shards=shards,
+                finished_shards=status.finished_shards,
+                bytes=status.bytes,
+                contract=contract,
+                served_contract=status.served,
+            )
+        finished = f"{status.finished_shards}/{shards}"
+        table.append([asset, status.state, *counts.values(), finished, size(status.bytes), contract or "-"])
+        if status.served not in (None, contract):
+            notes.append(f"{asset}: readers get contract {status.served} until this one is complete")
+    if not as_json:
+        show_table(["asset", "state", "rows", "done", "failed", "pending", "shards", "size", "contract"], table)
+        for note in notes:
+            show(note)

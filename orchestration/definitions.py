@@ -1,0 +1,32 @@
+"""What Dagster loads: the assets of LATENTMILL_CONFIG, or of latentmill.yaml in the working folder."""
+
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import dagster as dg
+
+from latentmill.config import VARIABLE, config_path, load_config
+from latentmill.errors import UsageError
+
+
+def _load() -> dg.Definitions:
+    # Dagster puts the working folder first on the path, where a user's own modules can hide ours.
+    for name in ("assets", "resources", "encoders"):
+        spec = find_spec(name)
+        if spec and spec.origin and Path(spec.origin).parents[1] != Path(__file__).parents[1]:
+            raise UsageError(
+                f"{spec.origin} hides latentmill's `{name}` package; use `latentmill run` or `latentmill ui`, "
+                "or give Dagster an empty --working-directory"
+            )
+    from encoders import registry
+    from orchestration.build import build_definitions
+
+    if not os.environ.get(VARIABLE) and not config_path().exists():
+        print(f"There is no {config_path()}, so no assets; `latentmill init PATH` writes one.", file=sys.stderr)
+        return dg.Definitions()
+    return build_definitions(load_config(config_path(), registry()))
+
+
+defs = _load()

@@ -1,0 +1,48 @@
+"""The Dagster instance that `run` writes to and `ui` shows."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from latentmill.config import VARIABLE, Config
+from latentmill.errors import UsageError
+
+_HERE = Path(__file__).parent
+
+
+def dagster_home(config: Config) -> Path:
+    """DAGSTER_HOME, or else `.latentmill/` beside the configuration."""
+    if given := os.environ.get("DAGSTER_HOME"):
+        if not (home := Path(given).expanduser()).is_absolute() or not home.is_dir():
+            raise UsageError(f"DAGSTER_HOME is {given!r}; it must be the absolute path of a folder, or unset")
+        return home
+    home = config.path.parent / ".latentmill"
+    home.mkdir(exist_ok=True)
+    for name, text in {"dagster.yaml": (_HERE / "dagster.yaml").read_text(), ".gitignore": "*\n"}.items():
+        if not (home / name).exists():
+            (home / name).write_text(text)
+    return home
+
+
+def serve_ui(config: Config, port: int) -> NoReturn:
+    """Become Dagster's web server and daemon, in a folder where no user's module can hide ours."""
+    home = dagster_home(config)
+    folder = config.path.parent / ".latentmill" / "ui"
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(_HERE / "workspace.yaml", folder / "workspace.yaml")
+    os.chdir(folder)
+    command = [
+        sys.executable,
+        "-m",
+        "dagster",
+        "dev",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--log-level",
+        "warning",
+    ]
+    os.execve(sys.executable, command, os.environ | {"DAGSTER_HOME": str(home), VARIABLE: str(config.path)})

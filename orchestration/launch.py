@@ -1,0 +1,105 @@
+"""Materializing assets in this process, as `latentmill run` does."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field, replace
+from itertools import groupby
+from typing import Any
+
+import dagster as dg
+
+from latentmill.config import Asset, Config
+from latentmill.crew import Crew
+from latentmill.manifest import shard_name
+from latentmill.mill import RunOptions
+from latentmill.progress import Progress
+from orchestration.build import build_definitions
+from orchestration.instance import dagster_home
+from resources import encoder_key
+
+COUNTS = ("rows", "encoded", "reused", "failed", "pending", "media_gone")
+# Dagster would otherwise redirect standard output and error through `tee`, under the progress bar.
+_NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+
+
+@dataclass
+class Result:
+    """What the runs of one asset came to."""
+
+    asset: Asset
+    counts: Counter[str] = field(default_factory=Counter)
+    blocked: bool = False
+    error: str | None = None
+    usage: bool = False  # the error is in the configuration
+
+
+def materialize(config: Config, assets: Sequence[Asset], options: RunOptions, progress: Progress) -> Iterator[Result]:
+    """One encoder after another, each loaded at most once for all its sets and ranges."""
+    home, started = dagster_home(config), time.monotonic()
+    with dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": _NO_CAPTURE}) as instance:
+        for name, group in groupby(assets, key=lambda asset: asset.encoder.name):
+            with closing(Crew(config, config.encoders[name], progress)) as crew:
+                definitions = build_definitions(config, lent={"progress": progress, encoder_key(name): crew})
+                for asset in group:
+                    yield _materialize(definitions, instance, asset, options, started)
+
+
+def _materialize(
+    definitions: dg.Definitions, instance: dg.DagsterInstance, asset: Asset, options: RunOptions, started: float
+) -> Result:
+    key, shards, result = dg.AssetKey([asset.set, asset.encoder.name]), asset.settings.shards, Result(asset)
+    job, step = definitions.resolve_implicit_global_asset_job_def(), asset.settings.shards_per_run or shards
+    for first in range(0, shards, step):
+        left = options
+        if options.limit is not None:
+            left = replace(left, limit=options.limit - result.counts["encoded"])
+        if options.max_seconds is not None:
+            left = replace(left, max_seconds=max(0.0, options.max_seconds - (time.monotonic() - started)))
+        run = job.execute_in_process(
+            run_config={
+                "ops": {definitions.resolve_assets_def(key).op.name: {"config": asdict(left)}},
+                "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+            },
+            instance=instance,
+            asset_selection=[key],
+            raise_on_error=False,
+            tags={
+                "dagster/asset_partition_range_start": shard_name(first, shards),
+                "dagster/asset_partition_range_end": shard_name(min(first + step, shards) - 1, shards),
+            },
+        )
+        _take_in(run, result)
+        if result.error:
+            break
+    return result
+
+
+def _take_in(run: dg.ExecuteInProcessResult, result: Result) -> None:
+    # A retried step reports a shard again, and then calls reused what its first try encoded.
+    shards: dict[str | None, dict[str, Any]] = {}
+    for event in run.get_asset_materialization_events():
+        report = event.step_materialization_data.materialization
+        counts: dict[str, Any] = {name: report.metadata[name].value for name in COUNTS}
+        earlier = min(shards.get(report.partition, {}).get("encoded", 0), counts["reused"])
+        shards[report.partition] = counts | {
+            "encoded": counts["encoded"] + earlier,
+            "reused": counts["reused"] - earlier,
+        }
+    for counts in shards.values():
+        result.counts.update(counts)
+    result.blocked = any(evaluation.blocking for evaluation in run.get_asset_check_evaluations())
+    if run.success or result.blocked:
+        return
+    result.error = f"Dagster run {run.run_id} failed; `latentmill ui` shows its log"
+    for event in run.get_step_failure_events():
+        failure, error = event.step_failure_data.user_failure_data, event.step_failure_data.error
+        if failure:
+            result.error, result.usage = failure.description, failure.metadata["usage"].value is True
+        elif error:
+            while error.cause:
+                error = error.cause
+            if "Interrupted" in (error.cls_name or ""):
+                raise KeyboardInterrupt
+            result.error = f"{error.message.strip().splitlines()[0].partition(': ')[2]}. {result.error}"

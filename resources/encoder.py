@@ -1,0 +1,29 @@
+"""An encoder's workers, devices and model, as a Dagster resource."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import dagster as dg
+
+from encoders import registry
+from latentmill.config import load_config
+from latentmill.crew import Crew
+from latentmill.progress import Progress
+
+
+class EncoderResource(dg.ConfigurableResource[Iterator[Crew]]):
+    """Owns the devices and the model: loaded for the first row that needs it, freed when the run ends."""
+
+    config_path: str
+    name: str
+    progress: dg.ResourceDependency[Progress]
+
+    def create_resource(self, context: dg.InitResourceContext) -> Iterator[Crew]:
+        config = load_config(Path(self.config_path), registry())
+        with closing(Crew(config, config.encoders[self.name], self.progress)) as crew:
+            yield crew
+
+
+def encoder_key(name: str) -> str:
+    return f"encoder_{name}".replace("-", "_")
