@@ -19,6 +19,10 @@ from resources import encoder_key
 RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL, jitter=dg.Jitter.PLUS_MINUS)
 
 
+class _Stopped(dg.DagsterError, KeyboardInterrupt):
+    """Dagster retries a step that gets a plain interrupt, but lets its own errors through."""
+
+
 class RunConfig(dg.Config):
     limit: int | None = Field(None, description="Stop after encoding this many rows.")
     max_seconds: float | None = Field(None, description="Take no new row after this long.")
@@ -74,6 +78,11 @@ def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
                             unjudged.remove(report.shard)
                             yield from checks.passed(report.shard)
             yield from checks.conclude(unjudged)
+        except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError) as interrupt:
+            # A step in a process of its own may have been pre-empted. In the run's process, the signal is the user's.
+            if context.get_step_execution_context().retry_mode.enabled:
+                raise _Stopped from interrupt
+            raise
         except (MachineFault, OSError) as fault:
             if context.retry_number < RETRIES.max_retries:
                 progress.say(f"{asset}: {fault}. Finished rows are kept; trying again shortly.")

@@ -72,6 +72,13 @@ class _File(Settings):
     encoders: dict[Name, dict[str, Any]]
     sets: dict[Name, SetSettings]
 
+    @field_validator("store")
+    @classmethod
+    def _not_a_file(cls, path: Path) -> Path:
+        if path.is_file():
+            raise ValueError("it is a file, and it must be a folder")
+        return path
+
     @field_validator("devices")
     @classmethod
     def _known_devices(cls, names: tuple[str, ...]) -> tuple[str, ...]:

@@ -88,6 +88,8 @@ class Forecaster:
                     forecast.failed += 1
                 elif needed := self._parts_to_make(identity, shelf):
                     self._count(forecast, planner, task, identity, needed)
+                else:
+                    forecast.media_gone += not all(map(planner.media.stamp, identity.files))
             self.progress.show(f"{asset}, shards", shard + 1, shards)
         if not forecast.to_encode:
             forecast.download_bytes = 0

@@ -80,6 +80,6 @@ def cores() -> int:
 def _prepare(encoder: Encoder, row: Row, files: Mapping[str, Path], parts: Collection[str], folder: Path) -> Ready:
     prepared = encoder.prepare(row, files, parts)
     for_model = [name for name in parts if name not in prepared.finished]
-    arrays = {name: np.asarray(array, order="C") for name, array in prepared.arrays.items()}
+    arrays = {name: np.require(array, requirements=["C", "W"]) for name, array in prepared.arrays.items()}
     parcel = Parcel.wrap((for_model, arrays, prepared.notes), folder)
     return Ready(parcel, prepared.finished, thumbnails(prepared.pictures))

@@ -55,9 +55,9 @@ def read_fields(record: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
     fields = {name: value for name, value in record.items() if value is not None and value != ""}
     problems = []
     for name, candidates in _candidates(tuple(fields)):
-        value = fields.pop(candidates[0])
+        value, *rivals = map(fields.pop, candidates)
         try:
-            if len(candidates) > 1:
+            if rivals:
                 raise BadRow(f"{' and '.join(map(repr, candidates))} could each be the {name}; name one {name!r}")
             fields[name] = _READERS[name](name, value)
         except BadRow as error:

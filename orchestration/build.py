@@ -21,7 +21,12 @@ def build_definitions(config: Config, lent: Mapping[str, object] | None = None) 
     warnings.filterwarnings("ignore", ".*partitions_def.*", dg.PreviewWarning)
     return dg.Definitions(
         assets=[*lists.values(), *map(encoded_asset, config.assets)],
-        resources={"store": StoreResource(location=str(config.store)), "progress": progress, **encoders, **(lent or {})},
+        resources={
+            "store": StoreResource(location=str(config.store)),
+            "progress": progress,
+            **encoders,
+            **(lent or {}),
+        },
         # A run's encoders take turns at the devices. Each step has its own process, so that one
         # that is killed is retried.
         executor=dg.multiprocess_executor.configured({"max_concurrent": 1}),

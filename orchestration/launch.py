@@ -92,6 +92,9 @@ def _take_in(run: dg.ExecuteInProcessResult, result: Result) -> None:
     result.blocked = any(evaluation.blocking for evaluation in run.get_asset_check_evaluations())
     if run.success or result.blocked:
         return
+    reason = run.get_run_failure_event().job_failure_data.failure_reason
+    if reason and reason.value == "UNEXPECTED_TERMINATION":
+        raise KeyboardInterrupt
     result.error = f"Dagster run {run.run_id} failed; `latentmill ui` shows its log"
     for event in run.get_step_failure_events():
         failure, error = event.step_failure_data.user_failure_data, event.step_failure_data.error
@@ -100,6 +103,4 @@ def _take_in(run: dg.ExecuteInProcessResult, result: Result) -> None:
         elif error:
             while error.cause:
                 error = error.cause
-            if "Interrupted" in (error.cls_name or ""):
-                raise KeyboardInterrupt
             result.error = f"{error.message.strip().splitlines()[0].partition(': ')[2]}. {result.error}"

@@ -5,7 +5,14 @@ from fractions import Fraction
 import av
 import numpy as np
 
-CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".ts": "libx264", ".webm": "libvpx-vp9", ".avi": "mpeg4"}
+CODECS = {
+    ".mp4": "libx264",
+    ".mov": "libx264",
+    ".mkv": "libx264",
+    ".ts": "libx264",
+    ".webm": "libvpx-vp9",
+    ".avi": "mpeg4",
+}
 
 
 def numbered_frame(number, width=64, height=48, tint=0):
@@ -32,9 +39,10 @@ def write_clip(
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", options=muxing or {}) as container:
         stream = container.add_stream(codec or CODECS[path.suffix.lower()], rate=rate, options=options or {})
-        stream.width, stream.height = size
-        stream.pix_fmt = "rgb8" if codec == "gif" else "yuv420p"
-        stream.codec_context.time_base = time_base = Fraction(1, 1000) if times else 1 / Fraction(rate)
+        context = stream.codec_context
+        context.width, context.height = size
+        context.pix_fmt = "rgb8" if codec == "gif" else "yuv420p"
+        context.time_base = time_base = Fraction(1, 1000) if times else 1 / Fraction(rate)
         if setup:
             setup(stream)
         for number, pts in enumerate(times or range(frames)):

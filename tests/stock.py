@@ -23,7 +23,9 @@ def write_checkpoint(folder, seed=0, model_class="VJEPA2Model", sizes=TINY, **sa
     model.save_pretrained(folder, **saving)
     crop = sizes["crop_size"]
     processor = {"crop_size": {"height": crop, "width": crop}, "size": {"shortest_edge": crop * 256 // 224}}
-    (folder / "video_preprocessor_config.json").write_text(json.dumps(processor | {"image_mean": MEAN, "image_std": STD}))
+    (folder / "video_preprocessor_config.json").write_text(
+        json.dumps(processor | {"image_mean": MEAN, "image_std": STD})
+    )
     return folder
 
 

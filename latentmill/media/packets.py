@@ -1,6 +1,7 @@
 """An index of a stream's packets: which frames are shown, and where decoding can start."""
 
 from array import array
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,8 @@ def index_packets(container: InputContainer, stream: VideoStream, cut_off: bool)
     if container.format.name == "avi" and stream.codec_context.has_b_frames:
         return None
     shown, keyframes = array("q"), list[tuple[int, int]]()
-    last, intact_until, broken = (0, 0), None, False
+    last, broken = (0, 0), False
+    last_dts: deque[int] = deque(maxlen=2)
     for packet in container.demux(stream):
         if not packet.size:
             continue
@@ -39,12 +41,13 @@ def index_packets(container: InputContainer, stream: VideoStream, cut_off: bool)
         if keyframes and pts >= keyframes[0][0] and not packet.is_discard:
             shown.append(pts)
             last = max(last, (pts, packet.duration or 0))
-        if not (broken := packet.is_corrupt):
-            intact_until = dts
+        broken = packet.is_corrupt
+        last_dts.append(dts)
     ticks = np.unique(np.asarray(shown))
     if len(ticks) != len(shown) or not keyframes or keyframes != sorted(keyframes):
         return None
     if cut_off := cut_off or broken:
-        # Past this time, a frame that was lost with the file's end may belong between two that are here.
-        ticks = ticks[ticks <= intact_until] if intact_until is not None else ticks[:0]
+        # The last packet may be partial. And past the decoding time of the one before it, a frame
+        # that was lost with the file's end may belong between two that are here.
+        ticks = ticks[ticks <= last_dts[0]] if len(last_dts) == 2 else ticks[:0]
     return Packets(ticks, last[1], np.array(keyframes), cut_off)

@@ -68,41 +68,56 @@ class Video:
         for index in wanted[:1] + wanted[-1:]:
             if not 0 <= index < len(self):
                 raise IndexError(f"there is no frame {index} in {self.path.name!r}, which has {len(self)}")
+        if not wanted:
+            return
         with self._blaming_the_file():
             yield from zip(wanted, map(self._picture.rgb, self._decode(wanted)), strict=True)
 
     def _decode(self, wanted: list[int]) -> Iterator[av.VideoFrame]:
+        """Some sound streams do not decode from their keyframes (intra refresh, some open groups).
+
+        So a failure is tried again from ever more keyframes back, and only one from the start blames the file.
+        """
+        done = back = 0
+        while True:
+            try:
+                for frame in self._decode_from(wanted[done:], back):
+                    done += 1
+                    yield frame
+                return
+            except BadRow:
+                if self._packets.keyframe_before(wanted[done]) <= back:
+                    raise
+                back = 2 * back or 1
+
+    def _decode_from(self, wanted: list[int], back: int) -> Iterator[av.VideoFrame]:
         """Decode on from one wanted frame to the next, unless a keyframe between them is a shorter way."""
         with self._open() as (container, stream):
             frames: Iterator[tuple[int, av.VideoFrame]] | None = None
             at = -1
             for index in wanted:
-                if frames is None or self._worth_seeking(at, index):
-                    frames = self._frames_toward(container, stream, index, fresh=frames is None)
+                keyframe = max(0, self._packets.keyframe_before(index) - back)
+                if frames is None or keyframe > self._packets.keyframe_before(at + 1):
+                    frames = self._frames_from(container, stream, keyframe, fresh=frames is None)
                 at, frame = next(((at, frame) for at, frame in frames if at >= index), (-1, None))
                 if frame is None or at != index:
                     raise BadRow(f"frame {index} of {self.path.name!r} is missing; {_REMEDY}")
                 yield frame
 
-    def _worth_seeking(self, at: int, index: int) -> bool:
-        packets = self._packets
-        return len(packets.keyframes) > 0 and packets.keyframe_before(index) > packets.keyframe_before(at + 1)
-
-    def _frames_toward(
-        self, container: InputContainer, stream: VideoStream, index: int, fresh: bool
+    def _frames_from(
+        self, container: InputContainer, stream: VideoStream, keyframe: int, fresh: bool
     ) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Numbered frames from the keyframe before `index` on, each checked to be sound and in its place."""
+        """Numbered frames from a keyframe on, each checked to be sound and in its place."""
         shown, counted = self._packets.shown, not len(self._packets.keyframes)
         if counted:
             number, packets = 0, container.demux(stream)
         else:
-            keyframe = self._packets.keyframe_before(index)
             number = int(np.searchsorted(shown, self._packets.keyframes[keyframe, 0]))
             packets = self._packets_from(container, stream, keyframe, fresh)
         first = shown[number]
         for frame in (frame for packet in packets for frame in stream.decode(packet)):
             if not counted and frame.pts is not None and frame.pts < first:
-                continue  # it belongs to the group before, or an edit list hides it
+                continue  # an edit list hides it
             if number == len(shown):
                 return
             if frame.is_corrupt or not (counted or frame.pts == shown[number]):
@@ -123,7 +138,8 @@ class Video:
             packets = container.demux(stream)
             found = next((p for p in packets if p.is_keyframe and p.pts is not None and p.pts >= pts), None)
             if found is not None and found.pts == pts:
-                return chain([found], packets)
+                # Frames of an open group that are shown before its keyframe need the group before.
+                return chain([found], (p for p in packets if p.pts is None or p.pts >= pts))
         raise BadRow(f"the keyframe at timestamp {pts} of {self.path.name!r} cannot be found again; {_REMEDY}")
 
     def _count_frames(self, cut_off: bool) -> Packets:

@@ -135,7 +135,7 @@ class AssetFolder(Folder):
 
         def change(data: bytes | None) -> bytes:
             nonlocal latest
-            old = Latest(**json.loads(data)) if data else None
+            old = None if data is None else Latest(**json.loads(data))
             same = old and (old.contract, old.shards) == (contract.id, shards)
             begun = old.begun if old and same else datetime.now(UTC).isoformat(timespec="microseconds")
             latest = Latest(contract.id, shards, begun, max_failed_fraction)
@@ -146,8 +146,8 @@ class AssetFolder(Folder):
 
     def complete(self, latest: Latest) -> None:
         def change(data: bytes | None) -> bytes:
-            completed = {**(Current(**json.loads(data)).completed if data else {}), latest.contract: latest.shards}
-            return to_json(asdict(Current(latest.contract, latest.shards, completed)))
+            before = {} if data is None else Current(**json.loads(data)).completed
+            return to_json(asdict(Current(latest.contract, latest.shards, {**before, latest.contract: latest.shards})))
 
         self.update("current.json", change)
 
@@ -177,10 +177,7 @@ class Store:
     def at(cls, location: str | Path) -> "Store":
         if "://" in str(location):
             raise UsageError(f"the store {location} is an address; it must be a local folder")
-        root = Path(location).expanduser().absolute()
-        if root.is_file():
-            raise UsageError(f"the store {root} is a file; it must be a folder")
-        return cls(FolderStorage(root))
+        return cls(FolderStorage(Path(location).expanduser().absolute()))
 
     def sets(self) -> list[str]:
         found = []

@@ -1,0 +1,11 @@
+#!/bin/sh
+# The GPU tests and benchmarks, from a checkout, without Dagster, an install or a download.
+# The model has the released architecture and random weights. PYTHON names the interpreter.
+set -eu
+cd "$(dirname "$0")/.."
+export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" HF_HUB_OFFLINE=1
+"${PYTHON:-python3}" -m pytest tests/test_gpu.py
+for precision in float32 bfloat16; do
+    "${PYTHON:-python3}" -m benchmarks.vjepa2 --device cuda --weights random --no-dagster \
+        --precision "$precision" --clips "${CLIPS:-96}"
+done

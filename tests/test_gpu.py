@@ -1,0 +1,40 @@
+"""The CUDA path. These need no Dagster, no install and no download: see benchmarks/gpu.sh."""
+
+import json
+
+import pytest
+import torch
+
+from latentmill.media import open_video
+from tests.project import counts
+from tests.stock import TINY, error, stock_tokens, write_checkpoint
+from tests.toy import diary, toy_rows, use_toy
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-5), ("bfloat16", 0.05)])
+def test_batched_features_equal_the_stock_models_on_the_cpu(project, monkeypatch, precision, tolerance):
+    """Wide enough for tensor cores, with the variable set that turns TF32 on. TF32 would miss by 1e-4 or more."""
+    monkeypatch.setenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1")
+    model = write_checkpoint(project.folder / "model", sizes=TINY | {"hidden_size": 256, "num_attention_heads": 4})
+    project.config["devices"] = "auto"
+    project.options.update(model=str(model), tokens="all", precision=precision)
+    project.list(*(f"clip{n}" for n in range(12)))
+    assert project.mill() == counts(encoded=12)
+    for sample in project.open():
+        frames = open_video(project.folder / sample.row["target"]).frames_at(range(8, 12))
+        assert error(sample.tensors["features"], stock_tokens(model, frames, 1)) < tolerance
+    recorded = {json.loads(path.read_text())["device"] for path in project.store.rglob("environments/*")}
+    assert torch.cuda.get_device_name(0) in recorded
+
+
+def test_each_row_reaches_the_device_whole_and_every_device_loads_once(project, monkeypatch):
+    use_toy(project, monkeypatch, max_batch=4, seconds=0.3, ballast=50_000_000)
+    project.config["devices"] = "auto"
+    rows = 64 * torch.cuda.device_count()
+    project.list(*toy_rows(project, rows))
+    assert project.mill() == counts(encoded=rows)
+    assert project.features() == {str(n): list(f"{n:08}".encode()) for n in range(rows)}
+    assert project.open()["0"].meta["device"] == "cuda"
+    assert len(diary(project, "load")) == torch.cuda.device_count()

@@ -1,0 +1,104 @@
+"""The storage seam, members, and the reader."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from torch.utils.data import DataLoader
+
+import latentmill
+from latentmill.contract import member_key
+from latentmill.errors import UsageError
+from latentmill.member import Member, Part
+from latentmill.store.folder import FolderStorage
+from latentmill.store.storage import update
+
+
+@pytest.fixture
+def storage(tmp_path):
+    return FolderStorage(tmp_path / "store")
+
+
+def test_writes_are_conditional(storage):
+    assert storage.read("a/b") is None and storage.stat("a/b") is None and not list(storage.list("a"))
+    assert not storage.write("a/b", b"0", replacing="a tag")
+    assert storage.write("a/b", b"1") and not storage.write("a/b", b"2")
+    first = storage.read("a/b")
+    assert first.data == b"1" and first.tag == storage.stat("a/b")
+    assert storage.write("a/b", b"3", first.tag) and not storage.write("a/b", b"4", first.tag)
+    storage.copy("a/b", "a/c/d")
+    storage.delete("a/b")
+    assert list(storage.list("a")) == ["c/d"] and list(storage.folders("")) == ["a"]
+    assert storage.read("a/c/d").data == b"3"
+    assert not list(storage.root.rglob("*.tmp"))
+
+
+def test_racing_updates_lose_nothing(storage):
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda _: update(storage, "a/n", lambda old: b"%03d" % (int(old or 0) + 1)), range(100)))
+    assert storage.read("a/n").data == b"100"
+
+
+def test_any_flipped_bit_or_lost_tail_of_a_member_is_found():
+    part = Part({"x": np.arange(6, dtype=np.float32).reshape(2, 3).T}, {"text": '"latentmill_xxh128":"' + "0" * 32})
+    data, key = Member.pack({"p": part}, {"p": "d"}, "meta").data, member_key({"p": "d"})
+    assert np.array_equal(Member.check(data, key).part("p").tensors["x"], part.tensors["x"])
+    assert Member.check(data, key).meta == part.meta
+    for at in range(len(data)):
+        for damaged in (data[:at], data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :]):
+            with pytest.raises(latentmill.DamagedMember):
+                Member.check(damaged, key)
+    with pytest.raises(latentmill.DamagedMember, match="another row"):
+        Member.check(data, member_key({"p": "other"}))
+
+
+def test_the_reader_serves_what_it_saw_and_refuses_damage(project):
+    with pytest.raises(latentmill.NotReady, match="no run has begun a set 'walks'"):
+        project.open()
+    project.list("a", {"id": "b", "target": project.clip("b.mp4").name, "text": "NA"})
+    project.run()
+    dataset = project.open()
+    project.list("a")
+    project.run()
+
+    assert len(dataset) == 2 and dataset.ids == ["a", "b"] and "b" in dataset and dataset[-1].id == "b"
+    table = dataset.to_pandas()
+    assert table.id.tolist() == ["a", "b"] and table.text[1] == "NA" and table.features_shape[0] == (8, 32)
+    assert [sample.id for sample in DataLoader(dataset, batch_size=None, num_workers=1)] == ["a", "b"]
+    with pytest.raises(KeyError):
+        dataset["c"]
+    with pytest.raises(latentmill.NotReady, match="did you mean 'enc'"):
+        latentmill.open(project.store, "walks", "encs")
+    with pytest.raises(latentmill.NotReady, match="never completed a contract"):
+        project.open(contract="0123")
+
+    path = Path(dataset["a"].path)
+    path.write_bytes(path.read_bytes()[:-1] + b"\x7f")
+    with pytest.raises(latentmill.DamagedMember, match="row 'a' does not match its checksum"):
+        dataset["a"]
+    path.unlink()
+    with pytest.raises(latentmill.DamagedMember, match="row 'a' is missing"):
+        dataset["a"]
+
+
+def test_a_store_of_a_later_format_is_left_alone(project):
+    project.list("{")
+    project.run()
+    (project.store / "walks/format.json").write_text(json.dumps({"format": 2}))
+    assert "store format 2" in project.cli("run").stderr
+    with pytest.raises(UsageError, match="upgrade latentmill"):
+        project.open()
+
+
+@pytest.mark.parametrize("pattern", ["manifests/*", "latest.json", "current.json", "samples/*.json"])
+def test_a_damaged_record_is_named_and_deleting_it_mends_the_store(project, pattern):
+    project.list("{")
+    project.run()
+    path = next(project.store.rglob(pattern))
+    path.write_bytes(b"")
+    result = project.cli("run")
+    assert result.exit_code == 1 and f"{path} is damaged" in result.stderr
+    path.unlink()
+    assert project.run()["failed"] == project.open().failed == 1
