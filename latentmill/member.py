@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -19,9 +18,6 @@ from latentmill.errors import BadRow, DamagedMember
 _CHECKSUM = "latentmill_xxh128"
 _MARK = f'"{_CHECKSUM}":"'.encode()
 _BLANK = b"0" * 32
-_DTYPES = {"BF16": ml_dtypes.bfloat16, "BOOL": np.bool_} | {
-    f"{kind.upper()}{bits}": f"<{kind}{bits // 8}" for kind in "fiu" for bits in (8, 16, 32, 64)
-}
 
 
 @dataclass(frozen=True)
@@ -80,7 +76,7 @@ class Member:
     def part(self, name: str) -> Part:
         contents, meta = self._contents["parts"][name], self.meta
         tensors = {
-            key: np.frombuffer(raw["data"], _DTYPES[raw["dtype"]]).reshape(raw["shape"])
+            key: np.frombuffer(raw["data"], _dtype(raw["dtype"])).reshape(raw["shape"])
             for key, raw in safetensors.deserialize(self.data)
             if key in contents["tensors"]
         }
@@ -93,6 +89,15 @@ class Member:
     @cached_property
     def _contents(self) -> Any:
         return json.loads(self._header["__metadata__"]["latentmill"])
+
+
+def _dtype(name: str) -> np.dtype:
+    """From safetensors' name for it, such as F32."""
+    if name == "BF16":
+        import ml_dtypes  # takes over half a second, which only those who use it should pay
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(bool if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}")
 
 
 def _checksums(data: bytes) -> tuple[bytes, bytes]:

@@ -137,7 +137,10 @@ def test_an_unknown_target_gets_the_nearest_name(project):
     [
         ("import latentmill; latentmill.open", {"torch", "dagster", "av", "pydantic"}),
         ("main(['--help'], standalone_mode=False)", {"torch", "dagster", "pyarrow", "numpy"}),
-        ("[main([c], standalone_mode=False) for c in ('plan', 'status', 'failures')]", {"torch", "dagster", "av"}),
+        (
+            "[main([c], standalone_mode=False) for c in ('plan', 'status', 'failures')]",
+            {"torch", "dagster", "av", "ml_dtypes"},
+        ),
         ("import orchestration.definitions", {"torch", "av", "huggingface_hub"}),
     ],
 )

@@ -46,6 +46,7 @@ def latest(instance, partition):
     return instance.fetch_materializations(dg.AssetRecordsFilter(KEY, asset_partitions=[partition]), limit=1).records[0]
 
 
+@pytest.mark.slow
 def test_dagsters_own_command_encodes_a_partition_and_a_range(project):
     (project.folder / "assets").mkdir()  # a user's plain folder of that name does no harm
     project.list(*FIRST[:2], *SECOND[:2])
@@ -59,6 +60,7 @@ def test_dagsters_own_command_encodes_a_partition_and_a_range(project):
     assert materialize(project, "--partition-range", "000-of-002...001-of-002").returncode == 1
 
 
+@pytest.mark.slow
 def test_the_workspace_loads_as_it_is_and_a_module_that_hides_ours_is_named(project):
     for name in ("workspace.yaml", "dagster.yaml"):
         shutil.copy(ROOT / name, project.folder)

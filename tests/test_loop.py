@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from contextlib import closing
 
 import psutil
 import pytest
@@ -12,8 +13,11 @@ import torch
 from safetensors import safe_open
 
 from latentmill import mill, on_device
+from latentmill.crew import Crew
 from latentmill.errors import MachineFault
 from latentmill.preparers import cores
+from latentmill.progress import Progress
+from latentmill.store import Store
 from tests.project import LATENTMILL, counts, wait_until
 from tests.toy import diary, toy_rows, use_toy
 
@@ -29,6 +33,7 @@ def encoded_parts(project):
 
 
 def test_each_part_is_made_again_only_when_its_own_inputs_change(project):
+    project.options["dtype"] = "bfloat16"
     [row] = toy_rows(project, 1, text="a dog")
     project.list(row)
     assert project.planned_run() == counts(encoded=1)
@@ -191,12 +196,6 @@ def test_after_a_kill_only_rows_in_flight_are_redone_and_nothing_is_left_behind(
 
 
 def test_a_slow_run_on_an_old_list_does_not_undo_a_newer_one(project):
-    from contextlib import closing
-
-    from latentmill.crew import Crew
-    from latentmill.progress import Progress
-    from latentmill.store import Store
-
     rows = toy_rows(project, 3)
     project.set["shards"] = 1
     project.list(*rows[:2])

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from typing import ClassVar
 
-import ml_dtypes
 import numpy as np
 
 from latentmill.encoder import Inputs, Prepared, Recipe
@@ -27,6 +26,7 @@ class Toy:
         max_batch: int = 1
         seconds: float = 0
         ballast: int = 0
+        dtype: str = "float32"
         devices: int = 1  # a load returns only when this many have begun
 
     def __init__(self, options):
@@ -78,7 +78,9 @@ class Toy:
         if name == "text":
             return Part({"prompt": np.array(list(text.encode()), np.int64)}, {"text": text})
         latents = row.tensors["bytes"].cpu().numpy() * (np.nan if trouble == "nan" else 1)
-        return Part({"features": latents.astype(ml_dtypes.bfloat16)}, {"device": row.tensors["bytes"].device.type})
+        if self.options.dtype == "bfloat16":
+            import ml_dtypes  # noqa: F401 - teaches NumPy that name
+        return Part({"features": latents.astype(self.options.dtype)}, {"device": row.tensors["bytes"].device.type})
 
     def _note(self, what, **details):
         with self.options.diary.open("a") as diary:
