@@ -1,0 +1,58 @@
+"""The README's commands, on a copy of the repository in a new environment."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
+UNAIDED = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "MAKEFLAGS")}
+
+
+def output(*command, cwd):
+    result = subprocess.run(command, cwd=cwd, env=UNAIDED, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    assert result.returncode == 0, result.stdout
+    return result.stdout
+
+
+@pytest.fixture
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    for name in output("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
+    yield folder
+    shutil.rmtree(folder)  # an environment takes gigabytes
+
+
+def test_make_demo_sets_up_encodes_and_shows_a_failure_and_a_tensor(clone):
+    first = output("make", "demo", f"PYTHON={sys.executable}", cwd=clone)
+    assert "3 rows, 2 encoded, 0 reused, 1 failed" in first
+    assert "clips.jsonl line 3 (half): 'half.mp4' is cut off" in first
+    assert "[1024, 1024], torch.float32" in first and "latentmill ui" in first
+    assert "3 rows, 0 encoded, 2 reused, 1 failed" in output("make", "demo", cwd=clone)
+
+
+def test_pip_install_gives_the_main_job_without_the_checkout(clone, project):
+    output(sys.executable, "-m", "venv", ".venv", cwd=clone)
+    output(".venv/bin/pip", "install", "--constraint", "constraints.txt", ".", cwd=clone)
+    for package in ("orchestration", "assets", "resources", "encoders", "latentmill"):
+        shutil.rmtree(clone / package)
+    project.list("a", "b")
+    project.save()
+
+    def installed(*command):
+        return output(clone / ".venv/bin" / command[0], *command[1:], cwd=project.folder)
+
+    assert json.loads(installed("latentmill", "run", "--json").splitlines()[-1])["encoded"] == 2
+    project.list("a", "b", "c")
+    shards = ["--select", "walks/enc", "--partition-range", "000-of-002...001-of-002"]
+    installed("dagster", "asset", "materialize", "-m", "orchestration.definitions", *shards)
+    read = "import latentmill; print(latentmill.open('store', 'walks', 'enc')['c'].tensors['features'].shape)"
+    assert "[8, 32]" in installed("python", "-c", read)
+    assert list(clone.glob(".venv/lib/*/site-packages/orchestration/workspace.yaml"))
