@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -10,6 +11,7 @@ from latentmill.config import VARIABLE, Config
 from latentmill.errors import UsageError
 
 _HERE = Path(__file__).parent
+_LOOPBACK = "127.0.0.1"
 
 
 def dagster_home(config: Config) -> Path:
@@ -28,21 +30,17 @@ def dagster_home(config: Config) -> Path:
 
 def serve_ui(config: Config, port: int) -> NoReturn:
     """Become Dagster's web server and daemon, in a folder where no user's module can hide ours."""
+    try:
+        socket.create_server((_LOOPBACK, port)).close()
+    except OSError as error:
+        raise UsageError(f"port {port} cannot be used ({os.strerror(error.errno or 0)}); try another --port") from None
     home = dagster_home(config)
     folder = config.path.parent / ".latentmill" / "ui"
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(_HERE / "workspace.yaml", folder / "workspace.yaml")
     os.chdir(folder)
-    command = [
-        sys.executable,
-        "-m",
-        "dagster",
-        "dev",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--log-level",
-        "warning",
-    ]
+    print(f"Starting Dagster at http://{_LOOPBACK}:{port}, which takes a few seconds. Ctrl-C stops it.", flush=True)
+    # Dagster would have us use `dg dev`, which needs a project in its own layout.
+    dagster = [sys.executable, "-W", "ignore:Function `dev_command`", "-m", "dagster"]
+    command = [*dagster, "dev", "--host", _LOOPBACK, "--port", str(port), "--log-level", "warning"]
     os.execve(sys.executable, command, os.environ | {"DAGSTER_HOME": str(home), VARIABLE: str(config.path)})
