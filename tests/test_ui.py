@@ -1,7 +1,6 @@
 """`latentmill ui`, driven in Chromium. Screenshots go to build/screenshots."""
 
 import shutil
-import signal
 import socket
 
 import dagster as dg
@@ -28,7 +27,8 @@ def address(project):
     project.set["shards_per_run"] = 1
     project.save()
     (project.folder / "encoders.py").write_text("raise SystemExit('hidden')")
-    server = psutil.Popen([LATENTMILL, "ui", "--port", str(port)], cwd=project.folder)
+    as_a_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+    server = psutil.Popen([*as_a_background_job, LATENTMILL, "ui", "--port", str(port)], cwd=project.folder)
     try:
         wait_until(lambda: listens(port), 120)
         family = [server, *server.children(recursive=True)]
@@ -36,7 +36,7 @@ def address(project):
         assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
         yield f"http://127.0.0.1:{port}"
     finally:
-        server.send_signal(signal.SIGINT)
+        server.terminate()
         server.wait(60)
 
 

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -53,6 +54,9 @@ def main() -> None:
     TARGET is SET or SET/ENCODER; none means all. Exit status: 0 done, 1 a blocked
     asset or a failed run, 2 wrong usage or configuration.
     """
+    # Dagster treats SIGTERM as SIGINT is treated, and a script's background jobs start with SIGINT ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
 
 
 def _on_target(function: Callable[..., None]) -> click.Command:

@@ -1,6 +1,5 @@
 """latentmill run"""
 
-import signal
 from collections.abc import Sequence
 
 from latentmill.config import Asset, Config
@@ -11,7 +10,6 @@ from orchestration.launch import COUNTS, Result, materialize
 
 def run_assets(config: Config, assets: Sequence[Asset], options: RunOptions, as_json: bool) -> int:
     """The exit status. One asset's trouble does not stop the next."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     bars, status = Bars(), 0
     results = materialize(config, assets, options, bars)
     while True:
