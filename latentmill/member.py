@@ -91,13 +91,13 @@ class Member:
         return json.loads(self._header["__metadata__"]["latentmill"])
 
 
-def _dtype(name: str) -> np.dtype:
+def _dtype(name: str) -> "np.typing.DTypeLike":
     """From safetensors' name for it, such as F32."""
     if name == "BF16":
         import ml_dtypes  # takes over half a second, which only those who use it should pay
 
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(bool if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}")
+        return ml_dtypes.bfloat16  # type: ignore[no-any-return]
+    return "?" if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}"
 
 
 def _checksums(data: bytes) -> tuple[bytes, bytes]:

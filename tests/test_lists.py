@@ -82,6 +82,7 @@ def test_a_half_written_last_line_is_reported_and_is_not_a_row(project):
         ('{"target": "a", "id": "\\ud83d"}', "not UTF-8"),
         ('{"target": ["a"]}', "must be text"),
         ('{"target": "a", "start": -1}', "0 or more"),
+        ('{"target": "a", "start": Infinity}', "start is 'Infinity'; it must be a number"),
         ('{"target": "a", "start": true}', "must be a number"),
         ('{"target": "a", "start_frame": 1.5}', "whole number"),
         ('{"target": "a", "start_frame": 5, "end_frame": 5}', "keeps no frame"),

@@ -42,8 +42,8 @@ def open_source(path: Path, encoding: str) -> Source:
 
 
 class JsonLines:
-    # Python's own json.dumps writes NaN for a gap in a data frame.
-    _decoder = json.JSONDecoder(parse_constant=lambda _: None)
+    # Python's own json.dumps writes NaN for a gap in a data frame. Infinity is no gap, and stays as text.
+    _decoder = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else name)
 
     def __init__(self, path: Path, encoding: str) -> None:
         self._path, self._encoding = path, encoding
