@@ -1,11 +1,12 @@
 PYTHON ?= python3
+GPU_PYTHON_VERSION ?= 3.12
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-slow lint bench constraints
+.PHONY: demo test test-slow lint bench gpu-wheels constraints
 
 demo: $(INSTALLED)
 	@$(BIN)/python examples/demo.py
@@ -26,6 +27,12 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.vjepa2
 	$(BIN)/python -m benchmarks.rerun
+
+# What benchmarks/gpu.sh needs on an offline host whose image has torch, transformers and pytest.
+gpu-wheels: $(INSTALLED)
+	rm -rf build/wheels
+	$(BIN)/pip download --quiet --constraint constraints.txt --dest build/wheels --only-binary :all: \
+		--python-version $(GPU_PYTHON_VERSION) --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 av pydantic
 
 # Records what .venv holds as the tested versions. A local label such as +cpu would tie them to one build.
 constraints:

@@ -11,9 +11,20 @@ from latentmill.mill import Mill, RunOptions
 from latentmill.progress import Progress
 from latentmill.store import Store
 
-config = load_config(config_path(), {"vjepa2": lambda: VJepa2})
+
+class Clock(Progress):
+    """Notes the time and the device's busy seconds once the first batch is done, and so the model is warm."""
+
+    warm = None
+
+    def show(self, label, done, total):
+        if not self.warm and crew.devices.busy_seconds:
+            self.warm = time.perf_counter(), crew.devices.busy_seconds
+
+
+config, clock = load_config(config_path(), {"vjepa2": lambda: VJepa2}), Clock()
 [asset] = config.assets
-with closing(Crew(config, asset.encoder, Progress())) as crew:
-    start = time.perf_counter()
-    list(Mill(Store.at(config.store), asset, crew, RunOptions(), Progress()).run(range(asset.settings.shards)))
-    print(json.dumps({"busy": crew.devices.busy_seconds / (time.perf_counter() - start)}))
+with closing(Crew(config, asset.encoder, clock)) as crew:
+    list(Mill(Store.at(config.store), asset, crew, RunOptions(), clock).run(range(asset.settings.shards)))
+    if clock.warm:
+        print(json.dumps({"busy": (crew.devices.busy_seconds - clock.warm[1]) / (time.perf_counter() - clock.warm[0])}))

@@ -96,7 +96,7 @@ def main():
             expected = {clip.name: load_file(folder / f"stock-{clip.stem}.safetensors")["features"] for clip in clips}
             note = f"error {max(error(dataset[id].tensors['features'], expected[id]) for id in expected):.0e}"
             if "Python" in label:
-                note += f", device busy {json.loads(run.output)['busy']:.0%}"
+                note += f", device busy {json.loads(run.output)['busy']:.0%} after the first batch"
             results[label] = run.seconds, run.gigabytes, note
             shutil.rmtree(folder / "store")
 

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from latentmill.contract import Contract
 from latentmill.errors import DamagedMember, NotReady, suggest
+from latentmill.lists.versions import newest_version
 from latentmill.manifest import SCHEMA
 from latentmill.status import is_blocked, read_status
 from latentmill.store import ContractFolder, Store
@@ -38,12 +40,12 @@ class Dataset:
     `failed` and `pending` count the listed rows that it does not hold.
     """
 
-    def __init__(self, folder: ContractFolder, contract: Contract, manifests: pa.Table) -> None:
+    def __init__(self, folder: ContractFolder, contract: Contract, manifests: pa.Table, listed: int) -> None:
         self._folder, self.contract = folder, contract
         done = manifests.filter(manifests["member"].is_valid())
         self._rows = done.sort_by([("line", "ascending"), ("id", "ascending")]).combine_chunks()
         self.failed = len(manifests) - int(manifests["kind"].null_count)
-        self.pending = len(manifests) - len(done) - self.failed
+        self.pending = max(listed, len(manifests)) - len(done) - self.failed
 
     def __repr__(self) -> str:
         return f"<Dataset {self._folder.path}: {len(self)} rows ({self.failed} failed, {self.pending} pending)>"
@@ -122,11 +124,15 @@ def open(
     if not (terms := folder.contract()) or not (so_far or all(manifests)):
         raise NotReady(f"files are missing from {root.storage.locate(folder.path)}; `latentmill run` writes them again")
     tables = [manifest.table for manifest in manifests if manifest and (not so_far or manifest.begun == latest.begun)]
-    dataset = Dataset(folder, terms, pa.concat_tables([SCHEMA.empty_table().select(_COLUMNS), *tables]))
+    table, version = pa.concat_tables([SCHEMA.empty_table().select(_COLUMNS), *tables]), newest_version(set_folder)
+    dataset = Dataset(folder, terms, table, version.rows if version else 0)
     rows = len(dataset) + dataset.failed + dataset.pending
     if not partial and is_blocked(dataset.failed, rows, latest.max_failed_fraction):
         raise NotReady(
             f"{name} is blocked: {dataset.failed} of {rows} rows failed, and max_failed_fraction is "
             f"{latest.max_failed_fraction:g}; see `latentmill failures`, or pass partial=True"
         )
+    if not partial and dataset.pending:
+        left_out = f"{dataset.pending} of its {rows} rows are pending and left out"
+        warnings.warn(f"{name}: {left_out}; finish them with `latentmill run`", stacklevel=2)
     return dataset

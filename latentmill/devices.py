@@ -10,7 +10,7 @@ from functools import partial
 from latentmill import on_device
 from latentmill.config import NamedEncoder
 from latentmill.contract import Contract
-from latentmill.errors import MachineFault
+from latentmill.errors import MachineFault, RowError
 from latentmill.member import Part
 from latentmill.progress import Progress
 from latentmill.scratch import Parcel
@@ -112,9 +112,9 @@ class Devices:
                 encoded = [Encoded(parts, seconds / len(batch), device.environment) for parts in results]
                 answers = list(zip(batch, encoded, strict=True))
             except BaseException as error:
-                self._fail(error)
-                for _, future in batch:
-                    future.set_exception(error)
+                with self._changed:
+                    self._queue.extend(batch)
+                    self._fail(error)
                 return
             with self._changed:
                 self.busy_seconds += seconds
@@ -148,6 +148,9 @@ class Devices:
         threading.Thread(target=guarded, daemon=True).start()
 
     def _fail(self, error: BaseException) -> None:
+        """Every row gets this error from now on, so it must not be one that blames the row."""
+        if isinstance(error, RowError):
+            error = MachineFault(f"the model refused a batch: {error}")
         with self._changed:
             self._fault = self._fault or error
             while self._queue:

@@ -60,7 +60,10 @@ class Model(Protocol):
     max_batch: int
 
     def encode(self, batch: Sequence[Staged]) -> Sequence[Mapping[str, Part]]:
-        """The parts of each row, which must not depend on its batch mates beyond float rounding."""
+        """The parts of each row, which must not depend on its batch mates beyond float rounding.
+
+        Only `prepare` can refuse a row. An error here fails the run.
+        """
 
 
 class Encoder(Protocol):

@@ -37,6 +37,10 @@ def stamp(path: str | Path) -> str | None:
     return f"{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}" if stat.S_ISREG(info.st_mode) else None
 
 
+def same_size(stamp: str, other: str | None) -> bool:
+    return other is not None and stamp.partition(":")[0] == other.partition(":")[0]
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -79,7 +79,7 @@ class Forecaster:
             _ratio([summary.bytes for summary in past], [summary.done for summary in past]),
         )
         for shard in range(shards):
-            plan = planner.plan(shard)
+            plan = planner.plan(shard, planner.stored(shard))
             forecast.failed += plan.manifest.summary.failed
             forecast.media_gone += plan.media_gone
             for task, identity in _identify_each(planner, plan.tasks()):

@@ -21,7 +21,7 @@ from latentmill.shelf import Shelf
 @dataclass(frozen=True)
 class Arrival:
     outcome: Outcome
-    encoded: bool = False  # it needed the model
+    used_model: bool = False
     media_gone: bool = False
     thumbnails: Sequence[np.ndarray] = ()
 
@@ -39,7 +39,7 @@ class Journey:
             before = replace(
                 task.before, kind=None, message=None, attempts=None, retry_at=None, files=[*files.values()]
             )
-            if member_key(before.parts) == identity.key and self.shelf.has_member(identity.key, here=True):
+            if member_key(before.parts) == identity.key and self.planner.folder.has_member(identity.key):
                 return self._reused(replace(before, member=identity.key))
             with self.shelf.claim(identity.digests.values()) as release:
                 if member := self.shelf.adopt(identity.key):
@@ -65,7 +65,10 @@ class Journey:
         if encoded:
             parts |= encoded.parts
             self.planner.folder.record_environment(encoded.environment)
-        member = Member.pack(parts, identity.digests, self.planner.asset.encoder.encoder.meta_entry)
+        try:
+            member = Member.pack(parts, identity.digests, self.planner.asset.encoder.encoder.meta_entry)
+        except RowError as error:
+            return Arrival(self._failed(task, list(identity.files.values()), error), bool(encoded))
         self.shelf.add(member)
         return Arrival(_done(identity, member, encoded.seconds if encoded else None), bool(encoded), False, thumbnails)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -16,9 +16,11 @@ from latentmill.files import File
 # Each row as listed. `id` is null for a line that could not be read, and `line` in a folder.
 LISTED = pa.schema({"id": pa.string(), "line": pa.int64(), "row": pa.large_string(), "pixel_aspect": pa.string()})
 # What came of it. A row is done if it has a `member`, failed if it has a `kind`, and else pending.
+# With `recheck`, its file was touched but kept its size: it is still served, but pending until it is hashed again.
 OUTCOME = pa.schema(
     {
         "member": pa.string(),
+        "recheck": pa.bool_(),
         "kind": pa.string(),
         "message": pa.string(),
         "attempts": pa.int32(),
@@ -38,10 +40,11 @@ class Outcome:
     """One line of a manifest, less the row itself.
 
     `parts` and what follows it describe the row's last member. They outlive `member`, so that a
-    row that is pending or failed can still lend its old parts.
+    row that turns out to be unchanged is done again without reading it.
     """
 
     member: str | None = None
+    recheck: bool = False
     kind: str | None = None
     message: str | None = None
     attempts: int | None = None
@@ -78,6 +81,7 @@ class Summary:
 
     begun: str  # when its contract and shard count were last begun
     list_number: int
+    list_digest: str  # of this shard's rows
     rows: int
     done: int
     failed: int
@@ -99,11 +103,12 @@ class Manifest:
     table: pa.Table
     begun: str
     list_number: int
+    list_digest: str
 
     @classmethod
     def from_bytes(cls, data: bytes, columns: Sequence[str] | None = None) -> "Manifest":
-        summary = Summary.from_bytes(data)
-        return cls(pq.ParquetFile(pa.BufferReader(data)).read(columns), summary.begun, summary.list_number)
+        summary, table = Summary.from_bytes(data), pq.ParquetFile(pa.BufferReader(data)).read(columns)
+        return cls(table, summary.begun, summary.list_number, summary.list_digest)
 
     def to_bytes(self) -> bytes:
         sink = pa.BufferOutputStream()
@@ -113,10 +118,12 @@ class Manifest:
 
     @property
     def summary(self) -> Summary:
-        done = self.table.select(["member", "bytes", "seconds"]).filter(self.table["member"].is_valid())
+        confirmed = pc.and_not(self.table["member"].is_valid(), self.table["recheck"])
+        done = self.table.select(["bytes", "seconds"]).filter(confirmed)
         return Summary(
             self.begun,
             self.list_number,
+            self.list_digest,
             rows=len(self.table),
             done=len(done),
             failed=pc.count(self.table["kind"]).as_py(),
@@ -138,7 +145,7 @@ class Manifest:
         order[list(outcomes)] = len(self.table) + np.arange(len(new))
         merged = pa.concat_tables([self.table.select(OUTCOME.names), new]).take(order)
         table = pa.table(self.table.select(LISTED.names).columns + merged.columns, schema=SCHEMA)
-        return Manifest(table, self.begun, self.list_number)
+        return replace(self, table=table)
 
 
 def lines(table: pa.Table) -> Iterator[dict[str, Any]]:

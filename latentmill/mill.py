@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from latentmill.config import Asset
 from latentmill.crew import Crew
 from latentmill.journey import Arrival, Journey
 from latentmill.lists.versions import newest_version, read_list
-from latentmill.manifest import Manifest, Outcome, Summary
+from latentmill.manifest import Manifest, Outcome
 from latentmill.plan import Planner, ShardPlan
 from latentmill.progress import Progress
 from latentmill.sheet import SHEET_ROWS, contact_sheet
@@ -53,6 +53,7 @@ class Report:
 @dataclass(eq=False)
 class _OpenShard:
     number: int
+    stored: Manifest | None  # as this run last read or wrote it
     plan: ShardPlan
     began: float
     busy_before: float
@@ -82,7 +83,7 @@ class Mill:
 
         self._open: list[_OpenShard] = []
         self._in_flight: dict[Future[Arrival], tuple[_OpenShard, int, str]] = {}
-        self._encoded = self._arrived = self._expected = 0
+        self._used_model = self._arrived = self._expected = 0
         self._saved = time.monotonic()
 
     def run(self, shards: Sequence[int]) -> Generator[Report, None, None]:
@@ -120,7 +121,8 @@ class Mill:
         rows, planned, tasks = sum(sizes[number] for number in shards), 0, 0
         for number in shards:
             began, busy = time.monotonic(), self._crew.devices.busy_seconds
-            shard = _OpenShard(number, self._planner.plan(number), began, busy)
+            stored = self._planner.stored(number)
+            shard = _OpenShard(number, stored, self._planner.plan(number, stored), began, busy)
             planned, tasks = planned + sizes[number], tasks + len(shard.plan.positions)
             self._expected = round(tasks * rows / max(1, planned))
             self._open.append(shard)
@@ -129,9 +131,8 @@ class Mill:
     def _has_room(self) -> bool:
         """Any row in flight may turn out to need the model, so it counts against the limit until it arrives."""
         flying = len(self._in_flight)
-        return (
-            flying < self._crew.appetite and self._encoded + flying < self._limit and time.monotonic() < self._deadline
-        )
+        within_limit = self._used_model + flying < self._limit
+        return flying < self._crew.appetite and within_limit and time.monotonic() < self._deadline
 
     def _collect(self, timeout: float) -> Iterator[Report]:
         for future in wait(self._in_flight, timeout, FIRST_COMPLETED).done:
@@ -150,11 +151,11 @@ class Mill:
         shard, position, id = self._in_flight.pop(future)
         shard.outcomes[position] = arrival.outcome
         shard.in_flight -= 1
-        shard.encoded += arrival.encoded
+        shard.encoded += arrival.used_model and not arrival.outcome.kind
         shard.media_gone += arrival.media_gone
         if arrival.thumbnails and len(shard.pictures) < SHEET_ROWS:
             shard.pictures[id] = arrival.thumbnails
-        self._encoded += arrival.encoded
+        self._used_model += arrival.used_model
         self._arrived += 1
 
     def _save_open_shards(self) -> None:
@@ -164,11 +165,22 @@ class Mill:
 
     def _save(self, shard: _OpenShard) -> Manifest:
         manifest = shard.plan.manifest.with_outcomes(shard.outcomes)
-        if shard.outcomes or not shard.plan.stored:
-            self._planner.folder.save(shard.number, self._asset.settings.shards, manifest, self._from_a_later_list)
+
+        def merge(stored: Manifest | None) -> Manifest | None:
+            nonlocal manifest
+            if stored and self._from_a_later_list(stored):
+                return None
+            if stored != shard.stored:  # another run saved it meanwhile, and what that one finished must stand
+                shard.plan = replace(shard.plan, manifest=self._planner.plan(shard.number, stored).manifest)
+                manifest = shard.plan.manifest.with_outcomes(shard.outcomes)
+            shard.stored = manifest
+            return manifest
+
+        if manifest != shard.stored:
+            self._planner.folder.save(shard.number, self._asset.settings.shards, merge)
         return manifest
 
-    def _from_a_later_list(self, stored: Summary) -> bool:
+    def _from_a_later_list(self, stored: Manifest) -> bool:
         """Another run saw a later list, so its rows stand. It adopts the members that this run wrote."""
         if stored.list_number <= self._planner.samples.version.number:
             return False

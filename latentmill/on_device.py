@@ -23,6 +23,7 @@ class _Loaded:
         # next batch on a stream of its own, and carry off the last one's results.
         self._compute, self._transfers = ThreadPoolExecutor(1), None
         if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
             self._compute.submit(torch.cuda.set_device, self.device).result()
             self._transfers = torch.cuda.Stream(self.device)
         self.model = self._compute.submit(encoder.load, self.device).result()
@@ -34,6 +35,8 @@ class _Loaded:
         import torch
 
         batch = []
+        if self._transfers:  # each thread starts on cuda:0, and would take memory there
+            torch.cuda.set_device(self.device)
         with torch.cuda.stream(self._transfers) if self._transfers else nullcontext():
             for parts, arrays, notes in map(Parcel.unwrap, parcels):
                 tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}

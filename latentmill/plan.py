@@ -4,11 +4,12 @@ It works on whole columns, and makes Python objects only of the rows that have w
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from latentmill.config import Asset
 from latentmill.contract import Contract, member_key
 from latentmill.encoder import Inputs
 from latentmill.errors import BadRow
-from latentmill.files import File, MediaRoot, not_there
+from latentmill.files import File, MediaRoot, not_there, same_size
 from latentmill.lists.versions import SampleList
 from latentmill.manifest import LISTED, OUTCOME, SCHEMA, Manifest, Outcome, lines
 from latentmill.rows import Row
@@ -50,14 +51,13 @@ class ShardPlan:
     positions: np.ndarray
     reasons: np.ndarray  # indices into Reason
     media_gone: int
-    stored: bool  # the store already holds this very manifest
 
     def tasks(self) -> Iterator[Task]:
         reasons = list(Reason)
         todo = lines(self.manifest.table.take(self.positions))
         for position, reason, line in zip(self.positions, self.reasons, todo, strict=True):
-            row = Row(json.loads(line["row"]), line["pixel_aspect"])
-            yield Task(int(position), row, reasons[reason], Outcome.of(line))
+            before = Outcome.of(line | {"member": None, "recheck": False})
+            yield Task(int(position), _row(line), reasons[reason], before)
 
 
 @dataclass(frozen=True)
@@ -86,41 +86,43 @@ class Planner:
     def media(self) -> MediaRoot:
         return MediaRoot(self.asset.settings.root)
 
-    def plan(self, shard: int) -> ShardPlan:
-        listed = self.samples.shard(shard)
-        stored = self.folder.manifest(shard, self.asset.settings.shards)
+    def stored(self, shard: int) -> Manifest | None:
+        return self.folder.manifest(shard, self.asset.settings.shards)
+
+    def plan(self, shard: int, stored: Manifest | None) -> ShardPlan:
+        listed, version = self.samples.shard(shard), self.samples.version
         past = stored.table if stored and stored.begun == self.begun else self._earlier_layouts
         found = pc.index_in(listed["id"], past["id"], skip_nulls=True)
         old = past.take(found)
 
-        files, media_changed, media_gone = self._restamp(old["files"].combine_chunks())
+        files, touched, resized, gone = self._restamp(old["files"].combine_chunks())
         refused, done, failed = (_mask(c.is_valid()) for c in (listed["problem"], old["member"], old["kind"]))
-        same_row = _mask(pc.equal(listed["row"], old["row"])) & _mask(
-            pc.equal(listed["pixel_aspect"], old["pixel_aspect"])
-        )
-        deleted = np.array([bool(key) and key not in self._keys for key in old["member"].to_pylist()], bool)
-        waiting = _mask(pc.greater(old["retry_at"], datetime.now(UTC))) & _mask(pc.equal(old["kind"], BadRow.kind))
+        unchanged = _equal(listed["row"], old["row"]) & _equal(listed["pixel_aspect"], old["pixel_aspect"])
+        edited = np.flatnonzero(done & ~unchanged & ~refused)
+        unchanged[edited] = list(map(self._same_member, lines(listed.take(edited)), lines(old.take(edited))))
+        deleted = np.array([bool(key) and self._is_deleted(key) for key in old["member"].to_pylist()], bool)
+        waiting = _mask(pc.greater(old["retry_at"], datetime.now(UTC))) & _equal(old["kind"], BadRow.kind)
         applies = {
             Reason.NEW: ~_mask(found.is_valid()),
-            Reason.ROW_CHANGED: ~same_row | (failed & ~_mask(old["retry_at"].is_valid())),
-            Reason.MEDIA_CHANGED: media_changed,
+            Reason.ROW_CHANGED: ~unchanged | (failed & ~_mask(old["retry_at"].is_valid())),
+            Reason.MEDIA_CHANGED: touched | _mask(old["recheck"]),
             Reason.MEMBER_DELETED: deleted,
             Reason.UNFINISHED: ~done & ~failed,
             Reason.RETRY: failed & (~waiting | self.retry_failed),
         }
         why = np.array([applies[reason] for reason in Reason]) & ~refused
         stands = ~why[:-1].any(0) & ~refused
+        # A copy or a chmod touches every file. A run that stops early must not take those rows from readers.
+        served = done & unchanged & ~resized & ~deleted & ~refused
 
         columns = {name: listed[name] for name in LISTED.names} | {name: old[name] for name in OUTCOME.names}
-        columns |= {name: pc.if_else(stands, old[name], None) for name in ("member", "attempts", "retry_at")}
+        columns |= {"files": files, "member": pc.if_else(served, old["member"], None), "recheck": served & ~stands}
+        columns |= {name: pc.if_else(stands, old[name], None) for name in ("attempts", "retry_at")}
         columns["kind"] = pc.if_else(refused, BadRow.kind, pc.if_else(stands, old["kind"], None))
         columns["message"] = pc.if_else(stands, old["message"], listed["problem"])
-        manifest = Manifest(
-            pa.table(columns | {"files": files}, schema=SCHEMA), self.begun, self.samples.version.number
-        )
+        manifest = Manifest(pa.table(columns, schema=SCHEMA), self.begun, version.number, version.digests[shard])
         positions = np.flatnonzero(why.any(0))
-        gone = int((media_gone & done & stands).sum())
-        return ShardPlan(manifest, positions, why.argmax(0)[positions], gone, stored == manifest)
+        return ShardPlan(manifest, positions, why.argmax(0)[positions], int((gone & done & stands).sum()))
 
     def identify(self, task: Task, seen: dict[str, File]) -> Identity:
         """Hash the row's files, unless their stamps are known. `seen` is filled even if that fails."""
@@ -131,24 +133,41 @@ class Planner:
         for file in seen.values():
             if not file.sha256:
                 raise not_there(file.path)
-        hashes = {path: file.sha256 for path, file in seen.items()}
-        pixel_aspect = task.row.pixel_aspect
-        digests = {name: self.contract.part_digest(name, part, hashes, pixel_aspect) for name, part in inputs.items()}
-        return Identity(inputs, seen, digests)
+        return Identity(inputs, seen, self._digests(task.row, inputs, seen.values()))
 
-    def _restamp(self, files: pa.ListArray) -> tuple[pa.ListArray, np.ndarray, np.ndarray]:
-        """Each row's files, less the hashes that no longer hold; which rows have a changed file; and a gone one."""
+    def _same_member(self, listed: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
+        """Whether an edit, such as a new caption, leaves alone all that the encoder reads. Opens no file."""
+        row = _row(listed)
+        try:
+            digests = self._digests(row, self.asset.encoder.encoder.parts(row), Outcome.of(old).files)
+        except BadRow:
+            return False
+        return bool(member_key(digests) == old["member"])
+
+    def _digests(self, row: Row, inputs: Mapping[str, Inputs], files: Iterable[File]) -> dict[str, str]:
+        hashes = {file.path: file.sha256 for file in files}
+        return {name: self.contract.part_digest(name, part, hashes, row.pixel_aspect) for name, part in inputs.items()}
+
+    def _restamp(self, files: pa.ListArray) -> tuple[pa.ListArray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's files, less the hashes that no longer hold; and which rows have one touched, resized or gone."""
         paths, stamps, hashes = files.flatten().flatten()
         now = pa.array(map(self.media.stamp, paths.to_pylist()), pa.string(), size=len(paths))
-        there = _mask(now.is_valid())
-        changed = there & ~_mask(pc.equal(now, stamps))
-        owners, rows = pc.list_parent_indices(files).to_numpy(), np.arange(len(files))
-        if changed.any():
-            kept = pa.StructArray.from_arrays(
-                [paths, stamps, pc.if_else(changed, None, hashes)], type=files.type.value_type
+        gone = _mask(now.is_null())
+        touched = ~gone & ~_equal(now, stamps)
+        resized = touched.copy()
+        if touched.any():
+            pairs = zip(now.filter(touched).to_pylist(), stamps.filter(touched).to_pylist(), strict=True)
+            resized[touched] = [not same_size(*pair) for pair in pairs]
+            kept = [paths, stamps, pc.if_else(touched, None, hashes)]
+            files = pa.ListArray.from_arrays(
+                files.offsets, pa.StructArray.from_arrays(kept, type=files.type.value_type)
             )
-            files = pa.ListArray.from_arrays(files.offsets, kept)
-        return files, np.isin(rows, owners[changed]), np.isin(rows, owners[~there])
+        owners, rows = pc.list_parent_indices(files).to_numpy(), np.arange(len(files))
+        return files, np.isin(rows, owners[touched]), np.isin(rows, owners[resized]), np.isin(rows, owners[gone])
+
+    def _is_deleted(self, key: str) -> bool:
+        """One listing answers for nearly all. A member that it lacks may have been written since."""
+        return key not in self._keys and not self.folder.has_member(key)
 
     @cached_property
     def _keys(self) -> set[str]:
@@ -168,3 +187,11 @@ class Planner:
 
 def _mask(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return np.asarray(column.fill_null(False), bool)
+
+
+def _equal(column: pa.Array | pa.ChunkedArray, other: pa.Array | pa.ChunkedArray | str) -> np.ndarray:
+    return _mask(pc.equal(column, other))
+
+
+def _row(line: Mapping[str, Any]) -> Row:
+    return Row(json.loads(line["row"]), line["pixel_aspect"])

@@ -16,6 +16,7 @@ class Status:
     served: str | None  # the contract that readers get
     checked: Mapping[int, Summary]  # the shards that were checked since then
     listed: int  # rows in the newest version of the list that any run has seen
+    behind: int  # checked shards whose rows have changed in that version since
 
     @property
     def done(self) -> int:
@@ -55,7 +56,7 @@ class Status:
             return "not started"
         if self.blocked:
             return "blocked"
-        return "complete" if self.finished and not self.pending else "unfinished"
+        return "complete" if self.finished and not self.pending and not self.behind else "unfinished"
 
 
 def is_blocked(failed: int, rows: int, max_failed_fraction: float) -> bool:
@@ -72,7 +73,9 @@ def read_status(folder: SetFolder, encoder: str) -> Status:
         summary = latest and asset.under(latest.contract).summary(shard, latest.shards)
         if latest and summary and summary.begun == latest.begun:
             checked[shard] = summary
-    return Status(latest, current.contract if current else None, checked, version.rows if version else 0)
+    rows, digests = (version.rows, dict(enumerate(version.digests))) if version else (0, {})
+    behind = sum(summary.list_digest != digests.get(shard) for shard, summary in checked.items())
+    return Status(latest, current.contract if current else None, checked, rows, behind)
 
 
 def read_failures(folder: SetFolder, encoder: str, status: Status, shard: int) -> Iterator[Failure]:

@@ -2,10 +2,10 @@
 
 import base64
 import io
-import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import dagster as dg
 import numpy as np
@@ -14,6 +14,7 @@ from PIL import Image
 
 from assets import encoded
 from latentmill.rows import shard_of
+from latentmill.shelf import Shelf
 from orchestration.build import build_definitions
 from tests.clips import numbered_frame
 from tests.conftest import ROOT
@@ -150,8 +151,9 @@ def test_the_retry_policy_resumes_after_a_machines_fault(project, monkeypatch):
 
 def test_a_fault_that_lasts_fails_the_run_and_no_row(project, monkeypatch):
     monkeypatch.setattr(encoded, "RETRIES", dg.RetryPolicy(max_retries=1))
-    monkeypatch.setattr(os, "fsync", lambda _: os.write(os.open("/dev/full", os.O_WRONLY), b"x"))
+    monkeypatch.setattr(Shelf, "add", lambda _, member: Path("/dev/full").write_bytes(member.data))
     project.list("a")
     result = project.cli("run")
     assert result.exit_code == 1 and "error: walks/enc: [Errno 28] No space left on device" in result.stderr
-    assert project.json("failures") == []
+    [status] = project.json("status")
+    assert (status["failed"], status["pending"], status["finished_shards"]) == (0, 1, 1)

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-5), ("bfloat16", 0.05)])
-def test_batched_features_equal_the_stock_models_on_the_cpu(project, monkeypatch, precision, tolerance):
+def test_features_equal_the_stock_models_on_the_cpu(project, monkeypatch, precision, tolerance):
     """Wide enough for tensor cores, with the variable set that turns TF32 on. TF32 would miss by 1e-4 or more."""
     monkeypatch.setenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1")
     model = write_checkpoint(project.folder / "model", sizes=TINY | {"hidden_size": 256, "num_attention_heads": 4})
@@ -37,4 +37,5 @@ def test_each_row_reaches_the_device_whole_and_every_device_loads_once(project, 
     assert project.mill() == counts(encoded=rows)
     assert project.features() == {str(n): list(f"{n:08}".encode()) for n in range(rows)}
     assert project.open()["0"].meta["device"] == "cuda"
+    assert max(len(line["ids"]) for line in diary(project, "encode")) == 4
     assert len(diary(project, "load")) == torch.cuda.device_count()

@@ -17,6 +17,7 @@ from latentmill.crew import Crew
 from latentmill.errors import MachineFault
 from latentmill.preparers import cores
 from latentmill.progress import Progress
+from latentmill.rows import shard_of
 from latentmill.store import Store
 from tests.project import LATENTMILL, counts, wait_until
 from tests.toy import diary, toy_rows, use_toy
@@ -72,6 +73,18 @@ def test_a_part_is_encoded_once_however_many_rows_and_sets_share_it(project):
     assert [result["encoded"] for result in project.json("run")] == [4, 1]
     assert encoded_parts(project) == {"latents": 4, "text": 2}
     assert len(diary(project, "load")) == 1, "one load serves all sets, shards and ranges"
+
+
+def test_a_file_that_moves_to_a_later_shard_runs_no_model(project):
+    before, after = (next(f"{n}.bin" for n in range(99) if shard_of(f"{n}.bin", 2) == shard) for shard in (0, 1))
+    project.set["shards_per_run"] = 1
+    (project.folder / before).write_bytes(b"12345678")
+    project.list({"target": before})
+    project.run()
+    (project.folder / before).rename(project.folder / after)
+    project.list({"target": after})
+    assert project.planned_run() == counts(reused=1)
+    assert encoded_parts(project) == {"latents": 1, "text": 1}
 
 
 def test_any_of_a_rows_files_counts(project):
@@ -150,6 +163,19 @@ def test_a_tensor_that_is_not_finite_fails_its_row(project):
     assert "NaN" in project.json("failures")[0]["message"]
 
 
+def test_rows_that_fail_after_the_model_count_against_the_limit(project):
+    project.list(*toy_rows(project, 6, trouble="nan"))
+    assert project.mill(limit=1) == counts(failed=1, pending=5)
+
+
+def test_a_model_that_blames_a_row_fails_the_run_and_no_other_row(project):
+    first, *others = toy_rows(project, 6)
+    project.list(first | {"trouble": "refuse late"}, *others)
+    with pytest.raises(MachineFault, match="too late to say so"):
+        project.mill()
+    assert project.json("failures") == []
+
+
 def test_a_dead_worker_blames_no_row_and_loses_nothing(project):
     rows = toy_rows(project, 8)
     project.set["shards"] = 1
@@ -206,6 +232,21 @@ def test_a_slow_run_on_an_old_list_does_not_undo_a_newer_one(project):
         project.mill()
         list(slow.run([0]))
     assert project.open().ids == ["1", "2"]
+
+
+def test_a_run_that_stops_early_keeps_what_another_finished_meanwhile(project, monkeypatch):
+    project.set["shards"] = 1
+    project.list(*toy_rows(project, 4))
+    save = mill.Mill._save
+
+    def after_a_whole_run(*args):
+        monkeypatch.setattr(mill.Mill, "_save", save)
+        assert project.mill() == counts(encoded=3, reused=1)
+        return save(*args)
+
+    monkeypatch.setattr(mill.Mill, "_save", after_a_whole_run)
+    assert project.mill(limit=1) == counts(encoded=1, reused=3)
+    assert len(project.open()) == 4
 
 
 def test_the_runs_own_process_never_imports_torch(project):

@@ -1,8 +1,10 @@
 """The decoder gives what a player shows."""
 
 import json
+import resource
 import shutil
 import subprocess
+from contextlib import ExitStack
 from fractions import Fraction
 
 import av
@@ -144,6 +146,26 @@ def test_damage_fails_only_the_stretch_that_it_touches(tmp_path):
     assert numbers(video.frames_at([2, 23])) == [2, 23]
     with pytest.raises(BadRow, match="check that it plays"):
         video.frames_at([16])
+
+
+def test_any_damaged_byte_of_a_header_is_harmless_or_blamed_on_the_file(tmp_path):
+    """Some make FFmpeg ask for absurd amounts of memory, which is no fault of the machine."""
+    whole, path, messages = write_clip(tmp_path / "whole.mp4").read_bytes(), tmp_path / "a.mp4", set()
+    for at in range(whole.index(b"moov"), len(whole)):
+        path.write_bytes(whole[:at] + b"\x7f" + whole[at + 1 :])
+        try:
+            open_video(path, pixel_aspect="ignore")
+        except BadRow as error:
+            messages.add(str(error))
+    assert any("Cannot allocate memory" in message for message in messages)
+
+
+def test_running_out_of_file_handles_is_not_blamed_on_the_file(tmp_path):
+    path, limits = write_clip(tmp_path / "a.mp4"), resource.getrlimit(resource.RLIMIT_NOFILE)
+    with pytest.raises(OSError, match="Too many open files"), ExitStack() as restore:
+        restore.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        open_video(path)
 
 
 def test_a_script_named_like_a_video_opens_no_other_file(tmp_path):

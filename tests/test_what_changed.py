@@ -135,6 +135,34 @@ def test_a_changed_file_that_then_goes_does_not_bring_back_the_old_member(projec
     assert project.planned_run() == counts(reused=2, failed=1)
 
 
+def test_a_run_that_stops_early_takes_from_readers_only_what_it_knows_to_be_stale(project, no_workers):
+    os.utime(project.folder / "b.mp4", (1, 1))
+    project.clip("c.mp4", frames=20)
+    project.list({"id": "a", "target": "a.mp4", "text": "new"}, "b", "c")
+    for _ in range(2):
+        assert project.run("--max-seconds", "0") == counts(reused=1, pending=2)
+        with pytest.warns(match="1 of its 3 rows are pending"):
+            assert [(sample.id, sample.row.get("text")) for sample in project.open()] == [("a", "new"), ("b", None)]
+
+    project.list("a", {"id": "b", "target": "b.mp4", "start": 0.2})
+    assert project.run("--limit", "0") == counts(reused=1, pending=1)
+    assert project.open(partial=True).ids == ["a"]
+
+
+def test_shards_that_have_not_seen_the_newest_list_are_not_called_complete(project):
+    project.list(*({"id": id, "target": f"{id}.mp4", "text": "new"} for id in "abc"))
+    project.mill(shards=[0])
+    [status] = project.json("status")
+    assert (status["state"], status["shards_behind"]) == ("unfinished", 1)
+    project.mill(shards=[1])
+    assert project.json("status")[0]["state"] == "complete"
+
+    project.list(*({"id": str(n), "target": "a.mp4"} for n in range(20)))
+    project.mill(shards=[0])
+    with pytest.warns(match="of its 20 rows are pending"):
+        project.open()
+
+
 def test_a_deleted_member_is_encoded_again(project):
     before = project.features()
     os.remove(project.open()["b"].path)  # noqa: PTH107

@@ -73,6 +73,8 @@ class Toy:
         if trouble == "die" and not (mark := self.options.diary.with_suffix(".died")).exists():
             mark.touch()
             os.kill(os.getpid(), signal.SIGKILL)
+        if trouble == "refuse late":
+            raise BadRow("too late to say so")
         if trouble == "hang" and not self.options.diary.with_suffix(".go").exists():
             time.sleep(600)
         if name == "text":

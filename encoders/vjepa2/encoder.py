@@ -34,7 +34,7 @@ class VJepa2:
         return Sizes.of(self.checkpoint)
 
     def recipe(self) -> Recipe:
-        self.__dict__.pop("sizes", None)  # read the files that are hashed below, not an earlier state
+        self.sizes = Sizes.of(self.checkpoint)  # from the files that are hashed below, not an earlier state
         chosen, sizes = self.options, self.sizes
         if chosen.layer >= sizes.layers:
             raise UsageError(f"layer is {chosen.layer}, but this model's layers are 0 to {sizes.layers - 1}")

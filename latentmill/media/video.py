@@ -1,5 +1,6 @@
 """A video file, with its frames numbered as a player shows them."""
 
+import errno
 import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -21,6 +22,8 @@ from latentmill.media.timeline import Timeline
 
 # Playlists and concat scripts are left out, since they would open other files and addresses.
 _FORMATS = "mov,matroska,avi,gif,mpegts,mpeg,flv,asf,ogg,mxf,image2,jpeg_pipe,png_pipe,webp_pipe"
+# Not ENOMEM or EIO: FFmpeg gives those for a damaged header too.
+_MACHINES_FAULT = {errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT}
 _REMEDY = "check that it plays, and copy or encode it again"
 
 
@@ -174,8 +177,8 @@ class Video:
         except FileNotFoundError:
             raise MissingMedia(f"there is no file {self.path.name!r}; put it there or correct the path") from None
         except av.FFmpegError as error:
-            if isinstance(error, MemoryError):
-                raise
+            if error.errno in _MACHINES_FAULT:
+                raise OSError(error.errno, error.strerror, str(self.path)) from None
             raise BadRow(f"{self.path.name!r} cannot be decoded ({error.strerror}); {_REMEDY}") from None
 
 

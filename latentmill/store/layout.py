@@ -101,10 +101,14 @@ class ContractFolder(Folder):
     def summary(self, shard: int, shards: int) -> Summary | None:
         return self.load(_manifest(shard, shards), Summary.from_bytes)
 
-    def save(self, shard: int, shards: int, manifest: Manifest, keep: Callable[[Summary], bool]) -> None:
-        """Replace a shard's manifest, unless `keep` prefers the one that is there."""
-        data = manifest.to_bytes()
-        self.update(_manifest(shard, shards), lambda old: None if old and keep(Summary.from_bytes(old)) else data)
+    def save(self, shard: int, shards: int, merge: Callable[[Manifest | None], Manifest | None]) -> None:
+        """Replace a shard's manifest with what `merge` makes of the one that is there. None keeps it."""
+
+        def change(data: bytes | None) -> bytes | None:
+            merged = merge(None if data is None else Manifest.from_bytes(data))
+            return merged.to_bytes() if merged else None
+
+        self.update(_manifest(shard, shards), change)
 
     def member_name(self, key: str) -> str:
         return f"{self.path}/members/{key[:2]}/{key}.safetensors"
@@ -112,10 +116,24 @@ class ContractFolder(Folder):
     def keys(self) -> set[str]:
         return {name[3:-12] for name in self.storage.list(f"{self.path}/members") if name.endswith(".safetensors")}
 
+    def has_member(self, key: str) -> bool:
+        return self.storage.stat(self.member_name(key)) is not None
+
     def member(self, key: str) -> Member:
         if blob := self.storage.read(self.member_name(key)):
             return Member.check(blob.data, key)
         raise DamagedMember("is missing")
+
+    def holders(self, part: str) -> list[str]:
+        """The keys of the last few members that were stored with a part of this digest."""
+        return self.load(_part(part), lambda data: data.decode().split()) or []
+
+    def add_holder(self, part: str, key: str) -> None:
+        def change(data: bytes | None) -> bytes | None:
+            keys = (data or b"").decode().split()
+            return None if key in keys else "\n".join([key, *keys[:3]]).encode()
+
+        self.update(_part(part), change)
 
 
 class AssetFolder(Folder):
@@ -201,6 +219,10 @@ class Store:
         sets = [SetFolder(self.storage, name) for name in self.sets()]
         folders = [folder.asset(encoder).under(contract) for folder in sets for encoder in folder.encoders()]
         return [folder for folder in folders if self.storage.stat(f"{folder.path}/contract.json")]
+
+
+def _part(digest: str) -> str:
+    return f"parts/{digest[:2]}/{digest}"
 
 
 def _manifest(shard: int, shards: int) -> str:

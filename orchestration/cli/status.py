@@ -3,7 +3,7 @@
 from latentmill.config import Config
 from latentmill.status import read_status
 from latentmill.store import Store
-from orchestration.cli.terminal import show, show_json, show_table, size
+from orchestration.cli.terminal import counted, show, show_json, show_table, size
 
 
 def show_status(config: Config, target: str | None, as_json: bool) -> None:
@@ -22,12 +22,15 @@ def show_status(config: Config, target: str | None, as_json: bool) -> None:
                 **counts,
                 shards=shards,
                 finished_shards=status.finished_shards,
+                shards_behind=status.behind,
                 bytes=status.bytes,
                 contract=contract,
                 served_contract=status.served,
             )
         finished = f"{status.finished_shards}/{shards}"
         table.append([asset, status.state, *counts.values(), finished, size(status.bytes), contract or "-"])
+        if status.behind:
+            notes.append(f"{asset}: the list has changed for {counted(status.behind, 'shard')} since their last run")
         if status.served not in (None, contract):
             notes.append(f"{asset}: readers get contract {status.served} until this one is complete")
     if not as_json:
