@@ -11,7 +11,7 @@ from assets.checks import Checks, check_specs
 from assets.materializations import materialization
 from assets.partitions import backfill_policy, shard_number, shard_partitions
 from latentmill.config import Asset
-from latentmill.errors import LatentmillError, MachineFault, UsageError
+from latentmill.errors import LatentmillError, MachineFault, UsageError, blaming_the_settings
 from latentmill.manifest import shard_name
 from latentmill.mill import Mill, RunOptions
 from resources import encoder_key
@@ -70,8 +70,11 @@ def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
         try:
             checks = Checks(context, key, asset, store.set(asset.set))
             if key in context.selected_asset_keys:
-                mill = Mill(store, asset, crew, RunOptions(**config.model_dump()), progress)
-                with closing(mill.run(list(unjudged))) as reports:
+                options = RunOptions(**config.model_dump())
+                with (
+                    blaming_the_settings(),
+                    closing(Mill(store, asset, crew, options, progress).run(list(unjudged))) as reports,
+                ):
                     for report in reports:
                         yield materialization(key, shard_name(report.shard, shards), report)
                         if not report.manifest.summary.failed:

@@ -63,6 +63,8 @@ class Dataset:
         """A sample by its id, or by its position if given a number."""
         from safetensors.torch import load
 
+        if isinstance(id, str) and id not in self:
+            raise KeyError(f"{id!r} is not among the encoded rows; {self.failed} failed and {self.pending} are pending")
         position = self._positions[id] if isinstance(id, str) else operator.index(id)
         id, row, key = (self._rows[name][position].as_py() for name in ("id", "row", "member"))
         path = self._folder.storage.locate(self._folder.member_name(key))
@@ -115,7 +117,8 @@ def open(
             raise NotReady(f"{name} never completed a contract {chosen!r}; {suggest(chosen, completed)}")
         status = read_status(set_folder, encoder)
         raise NotReady(
-            f"{name} was never completed: of {status.rows} rows, {status.done} are done, {status.failed} failed and "
+            f"{name} was never completed{' and is blocked by max_failed_fraction' if status.blocked else ''}: "
+            f"of {status.rows} rows, {status.done} are done, {status.failed} failed and "
             f"{status.pending} pending; see `latentmill status` and `latentmill failures`, or pass partial=True"
         )
 

@@ -1,7 +1,9 @@
 """What can go wrong, sorted by whose fault it is. Each message gives the value and the remedy."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 
@@ -37,6 +39,20 @@ class BadRow(RowError):
 
 class MissingMedia(RowError):
     kind = "missing_media"
+
+
+@contextmanager
+def blaming_the_settings() -> Iterator[None]:
+    """A folder that cannot be used is a wrong setting, and trying again does not help."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+            raise
+        raise UsageError(
+            f"{error.filename} cannot be used ({error.strerror}); check its permissions, "
+            "or choose another place for `store`, `scratch.path` or DAGSTER_HOME"
+        ) from None
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

@@ -53,8 +53,8 @@ def read_fields(record: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
     A bad record keeps its id wherever that much can be read, so that its failure can name it.
     """
     fields = {name: value for name, value in record.items() if value is not None and value != ""}
-    problems = []
-    for name, candidates in _candidates(tuple(fields)):
+    problems, given = [], _candidates(tuple(fields))
+    for name, candidates in given.items():
         value, *rivals = map(fields.pop, candidates)
         try:
             if rivals:
@@ -62,10 +62,10 @@ def read_fields(record: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
             fields[name] = _READERS[name](name, value)
         except BadRow as error:
             problems.append(str(error))
-    if "target" in fields:
-        fields.setdefault("id", fields["target"])
-    else:
+    if "target" not in fields:
         problems.append(f"the row has no target, only {reprlib.repr(list(record))}; give the video's path as 'target'")
+    elif "id" not in given:
+        fields["id"] = fields["target"]
     if len(fields.get("id", "").encode()) > MAX_ID_BYTES:
         problems.append(f"the id {reprlib.repr(fields.pop('id'))} is over {MAX_ID_BYTES} bytes; give a shorter 'id'")
     if "end_frame" in fields and fields["end_frame"] <= fields.get("start_frame", 0):
@@ -74,13 +74,13 @@ def read_fields(record: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
 
 
 @lru_cache(maxsize=256)
-def _candidates(columns: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+def _candidates(columns: tuple[str, ...]) -> Mapping[str, list[str]]:
     """For each known field, the columns that could be it: its own name wins over its aliases."""
 
     def called(*names: str) -> list[str]:
         return [column for column in columns if column.strip().lower() in names]
 
-    return [(name, found) for name, aliases in ALIASES.items() if (found := called(name) or called(*aliases))]
+    return {name: found for name, aliases in ALIASES.items() if (found := called(name) or called(*aliases))}
 
 
 def _text(name: str, value: Any) -> str:

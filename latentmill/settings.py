@@ -45,7 +45,7 @@ def resolve(path: str | Path, info: ValidationInfo) -> Path:
 
 
 def _refuse_address(value: Any) -> Any:
-    if isinstance(value, str) and (not value or "://" in value):
+    if not isinstance(value, str | Path) or not value or "://" in str(value):
         raise ValueError("it must be a local path")
     return value
 

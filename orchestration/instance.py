@@ -6,6 +6,7 @@ import socket
 import sys
 from pathlib import Path
 from typing import NoReturn
+from urllib.parse import unquote
 
 from latentmill.config import VARIABLE, Config
 from latentmill.errors import UsageError
@@ -21,6 +22,11 @@ def dagster_home(config: Config) -> Path:
             raise UsageError(f"DAGSTER_HOME is {given!r}; it must be the absolute path of a folder, or unset")
         return home
     home = config.path.parent / ".latentmill"
+    if "?" in str(home) or unquote(str(home)) != str(home):
+        raise UsageError(
+            f"Dagster's database cannot lie under a path with ? or %, as {home} is; "
+            "rename that folder, or set DAGSTER_HOME to another"
+        )
     home.mkdir(exist_ok=True)
     for name, text in {"dagster.yaml": (_HERE / "dagster.yaml").read_text(), ".gitignore": "*\n"}.items():
         if not (home / name).exists():

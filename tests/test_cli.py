@@ -11,7 +11,7 @@ import yaml
 
 from latentmill.config import load_config
 from latentmill.errors import UsageError
-from tests.project import LATENTMILL, registry
+from tests.project import LATENTMILL, Project, registry
 
 CONFIG = """\
 store: ./store
@@ -69,6 +69,7 @@ def test_init_run_status_from_a_folder_with_modules_named_like_ours(project):
         ("enc:", "samples:", "clashes with 'samples'"),
         ("store: ./store\n", "", "(store): this setting is required"),
         ("./store", "s3://bucket/store", "it must be a local path"),
+        ("walks.jsonl", "[walks.jsonl]", "it must be a local path"),
         ("./store", "./store\ndevices: [gpu0]", "it must be auto, cpu, or a list"),
         (CONFIG, "- a list", "it should be a mapping"),
     ],
@@ -106,6 +107,9 @@ def cut_weights(project):
         (lambda p: p.options.update(tokens=33), "4 frames give 32"),
         (lambda p: p.config.update(devices=["cuda:99"]), "`devices` names cuda:99"),
         (lambda p: p.config.update(store="a.mp4"), "it must be a folder"),
+        (lambda p: p.config.update(scratch={"path": "a.mp4"}), "a.mp4 cannot be used (File exists)"),
+        (lambda p: p.config.update(scratch={"path": "a.mp4/x"}), "x cannot be used (Not a directory)"),
+        (lambda p: p.options.update(source_frames=2), "source_frames allows only clips of 2"),
         (cut_weights, "is damaged or cut off"),
     ],
 )
@@ -125,6 +129,14 @@ def test_weights_that_cannot_be_had_are_one_message(project, monkeypatch):
     result = project.command("run")
     assert result.returncode == 2 and result.stderr.count("\n") == 1
     assert "'nobody/nothing' cannot be had from the Hugging Face Hub" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["a%20b", "what?"])
+def test_a_folder_that_dagsters_database_cannot_lie_in_is_named(tmp_path, tiny, name):
+    (tmp_path / name).mkdir()
+    result = Project(tmp_path / name, tiny).cli("run")
+    assert result.exit_code == 2 and "set DAGSTER_HOME" in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
 def test_an_unknown_target_gets_the_nearest_name(project):

@@ -137,6 +137,24 @@ def test_a_folder_has_a_row_for_each_video_below_it(project):
     assert project.open()[1].row["text"] == "a cat"
 
 
+def test_videos_that_a_folder_leaves_out_are_reported(project):
+    project.clip("videos/a.mp4")
+    project.set["samples"] = "videos"
+    assert project.cli("run", "--limit", "0").stderr == ""
+    for name in ("b.MTS", "c.mpg", "notes.json"):
+        (project.folder / "videos" / name).touch()
+    (project.folder / "videos/disk").symlink_to("../unmounted")
+    said = project.cli("run", "--limit", "0").stderr
+    assert "left out 'b.MTS' and 1 more" in said and "left out 'disk', as the link leads nowhere" in said
+
+
+def test_half_an_emoji_harms_no_other_row_and_no_reader(project):
+    project.clip("a.mp4")
+    project.list({"target": "a.mp4", "text": "🐕 cut \ud83d", "tags": ["\udc15"]}, {"id": "\ud83d", "target": "a.mp4"})
+    assert project.run() == counts(encoded=1, failed=1)
+    assert project.open().to_pandas()[["text", "tags"]].values.tolist() == [["🐕 cut \ufffd", ["\ufffd"]]]
+
+
 def test_paths_start_at_the_lists_folder_or_the_media_root(project):
     project.clip("lists/a.mp4")
     project.list({"target": "a.mp4"}, {"id": "b", "target": str(project.folder / "lists/a.mp4")}, name="lists/l.jsonl")

@@ -199,7 +199,9 @@ def test_manifests_are_saved_while_a_shard_is_under_way(project, monkeypatch):
     assert set(seen) & {1, 2, 3}
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda how: how.name)
+@pytest.mark.parametrize(
+    "how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=lambda how: how.name
+)
 def test_after_a_kill_only_rows_in_flight_are_redone_and_nothing_is_left_behind(project, how):
     rows = toy_rows(project, 8)
     project.set["shards"] = 1
@@ -209,12 +211,13 @@ def test_after_a_kill_only_rows_in_flight_are_redone_and_nothing_is_left_behind(
         wait_until(lambda: any("7" in line["ids"] for line in diary(project, "encode")) and project.members())
         workers = psutil.Process(run.pid).children(recursive=True)
         run.send_signal(how)
-        assert "Traceback" not in run.communicate(timeout=30)[1]
+        said = run.communicate(timeout=30)[1]
+        assert "Traceback" not in said
     assert run.returncode != 0
     wait_until(lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers))
     finished = len(project.members())
     if how != signal.SIGKILL:
-        assert project.json("status")[0]["done"] == finished
+        assert project.json("status")[0]["done"] == finished and "Finished rows are kept" in said
 
     (project.folder / "diary.go").touch()
     assert project.planned_run() == counts(encoded=8 - finished, reused=finished)

@@ -40,6 +40,10 @@ class VJepa2:
             raise UsageError(f"layer is {chosen.layer}, but this model's layers are 0 to {sizes.layers - 1}")
         if chosen.frames > 1 and chosen.frames % sizes.tubelet:
             raise UsageError(f"frames is {chosen.frames}; this model needs a multiple of {sizes.tubelet}, or 1")
+        if chosen.short_clips == "fail" and chosen.frames > (chosen.source_frames or chosen.frames):
+            raise UsageError(
+                f"frames is {chosen.frames}, but source_frames allows only clips of {chosen.source_frames}"
+            )
         if isinstance(chosen.tokens, int) and chosen.tokens > (most := sizes.tokens(chosen.frames)):
             raise UsageError(f"tokens is {chosen.tokens}, but {chosen.frames} frames give {most}; keep fewer, or `all`")
         names = [CONFIG, PROCESSOR, *weight_files(self.checkpoint)]

@@ -36,6 +36,9 @@ def _row(record: Record) -> tuple[str | None, int | None, str, str | None]:
     fields, problem = read_fields(record.values)
     try:
         text = _to_json(fields)
+        if "\\ud" in text:  # a caption cut in mid-emoji is not Unicode, and pandas and tokenizers refuse it
+            units = json.dumps(fields, ensure_ascii=False).encode("utf-16", "surrogatepass")
+            text = _to_json(json.loads(units.decode("utf-16", "replace")))
     except (ValueError, RecursionError):
         text, problem = "{}", problem or "the row has a number too large or a value too deep for JSON; correct it"
     return fields.get("id"), record.line, text, record.problem or problem

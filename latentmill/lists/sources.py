@@ -14,6 +14,7 @@ from latentmill.digest import digest
 from latentmill.errors import UsageError
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".gif")
+_OTHER_VIDEO_SUFFIXES = (".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv", ".mxf", ".3gp", ".ogv")
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
 
 
@@ -76,9 +77,14 @@ class JsonLines:
 class VideoFolder:
     def __init__(self, path: Path, encoding: str) -> None:
         self._encoding = encoding
+        self._left_out: dict[str, list[str]] = {}
         self._videos = sorted(self._walk(path, "", frozenset()))
-        self.stamp: str | None = digest([(video, caption and files.stamp(caption)) for video, caption in self._videos])
-        self.warnings: list[str] = []
+        self.warnings = [
+            f"{path.name}: left out {min(names)!r}{f' and {len(names) - 1} more' if names[1:] else ''}, {why}"
+            for why, names in sorted(self._left_out.items())
+        ]
+        stamps = [(video, caption and files.stamp(caption)) for video, caption in self._videos]
+        self.stamp: str | None = digest([stamps, self.warnings])
 
     def records(self) -> Iterator[Record]:
         for video, caption in self._videos:
@@ -104,6 +110,12 @@ class VideoFolder:
                 yield from self._walk(Path(entry), f"{prefix}{entry.name}/", above | {real})
             elif entry.name.lower().endswith(VIDEO_SUFFIXES):
                 yield prefix + entry.name, captions.get(entry.name.rpartition(".")[0])
+            elif entry.name.lower().endswith(_OTHER_VIDEO_SUFFIXES):
+                why = f"as only {' '.join(VIDEO_SUFFIXES)} count; name other videos in a JSON Lines list"
+                self._left_out.setdefault(why, []).append(prefix + entry.name)
+            elif entry.is_symlink() and not entry.is_file():
+                why = "as the link leads nowhere; if it is a folder of videos, mount it and run again"
+                self._left_out.setdefault(why, []).append(prefix + entry.name)
 
 
 def _read_text(path: Path, encoding: str, growing: bool = False) -> str:

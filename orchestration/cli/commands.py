@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from latentmill.errors import LatentmillError, UsageError
+from latentmill.errors import LatentmillError, UsageError, blaming_the_settings
 
 if TYPE_CHECKING:
     from latentmill.config import Config
@@ -32,7 +32,8 @@ shrink_option = click.option("--allow-shrink", is_flag=True, help="Accept a list
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
-            return super().invoke(context)
+            with blaming_the_settings():
+                return super().invoke(context)
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects
         except (LatentmillError, OSError) as error:
@@ -57,6 +58,8 @@ def main() -> None:
     # Dagster treats SIGTERM as SIGINT is treated, and a script's background jobs start with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGINT))
 
 
 def _on_target(function: Callable[..., None]) -> click.Command:

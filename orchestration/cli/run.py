@@ -13,8 +13,12 @@ def run_assets(config: Config, assets: Sequence[Asset], options: RunOptions, as_
     bars, status = Bars(), 0
     results = materialize(config, assets, options, bars)
     while True:
-        with bars.live():
-            result = next(results, None)
+        try:
+            with bars.live():
+                result = next(results, None)
+        except KeyboardInterrupt:
+            bars.say("Stopped. Finished rows are kept, and `latentmill run` goes on from there.")
+            return 1
         if result is None:
             return status
         if result.error:
