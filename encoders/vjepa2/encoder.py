@@ -69,7 +69,7 @@ class VJepa2:
 
     def load(self, device: "torch.device") -> Model:
         from encoders.vjepa2.kernels import kernels_for
-        from encoders.vjepa2.model import Features, read_weights
+        from encoders.vjepa2.model import Features, Weights
 
-        weights = read_weights([self.checkpoint.path(name) for name in weight_files(self.checkpoint)])
+        weights = Weights([self.checkpoint.path(name) for name in weight_files(self.checkpoint)])
         return Features(weights, self.sizes, self.options, kernels_for(device, self.options.precision))

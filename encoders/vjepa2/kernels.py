@@ -19,7 +19,7 @@ class Kernels:
     mlp_tokens = 1 << 30  # how many go through an MLP at a time
 
     def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
-        weight, bias = self.own(weight), None if bias is None else self.own(bias)
+        weight, bias = self.place(weight), None if bias is None else self.place(bias)
 
         def apply(x: Tensor) -> Tensor:
             y = F.linear(x.to(self.dtype), weight, bias)
@@ -32,9 +32,8 @@ class Kernels:
         query, key, value = (x.to(self.dtype).transpose(1, 2) for x in (query, key, value))
         return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
 
-    def own(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """A copy on the device, so that nothing depends on the checkpoint's file once it is loaded."""
-        return tensor.to(self.device, dtype or self.dtype, copy=True)
+    def place(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        return tensor.to(self.device, dtype or self.dtype)
 
 
 class OneDnnKernels(Kernels):
@@ -44,7 +43,7 @@ class OneDnnKernels(Kernels):
     _queries = 256  # to one block of attention scores, for the same reason
 
     def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
-        packed, bias = _pack(weight.to(self.dtype), self.mlp_tokens), None if bias is None else self.own(bias)
+        packed, bias = _pack(weight.to(self.dtype), self.mlp_tokens), None if bias is None else self.place(bias)
         return lambda x: _multiply(x.to(self.dtype), packed, bias, gelu)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -5,12 +5,12 @@ only the tokens that are kept. The residual stream and the norms are float32 at 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from encoders.vjepa2.checkpoint import Sizes
@@ -24,21 +24,28 @@ from latentmill.member import Part
 _GPU_BATCH_TOKENS = 32_768  # four default clips: about 2 GB of activations, and enough to fill any card
 
 
-class Weights(dict[str, Tensor]):
-    def __missing__(self, name: str) -> Tensor:
-        raise UsageError(f"the checkpoint has no tensor {name!r}; set `model` to a whole V-JEPA 2 checkpoint")
+class Weights:
+    """Reads a tensor when it is asked for. Mapped files would stay in memory beside the model made from them."""
 
-
-def read_weights(paths: Sequence[Path]) -> Weights:
-    """Maps the files; only the tensors that are used get read."""
-    weights = Weights()
-    for path in paths:
-        try:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._readers: dict[str, Callable[[], Tensor]] = {}
+        for path in paths:
+            try:
+                file = safe_open(path, "pt", backend="pread")
+            except SafetensorError as error:
+                raise UsageError(f"{path} is damaged or cut off ({error}); copy or download it again") from None
             # A classifier's checkpoint holds the same encoder under a prefix.
-            weights.update({name.removeprefix("vjepa2."): tensor for name, tensor in load_file(path).items()})
-        except SafetensorError as error:
-            raise UsageError(f"{path} is damaged or cut off ({error}); copy or download it again") from None
-    return weights
+            self._readers |= {
+                name.removeprefix("vjepa2."): partial(file.get_tensor, name) for name in file.offset_keys()
+            }
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._readers
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self:
+            raise UsageError(f"the checkpoint has no tensor {name!r}; set `model` to a whole V-JEPA 2 checkpoint")
+        return self._readers[name]()
 
 
 class Features:
@@ -106,12 +113,11 @@ class Rotary:
 class Block:
     def __init__(self, weights: Weights, prefix: str, sizes: Sizes, rotary: Rotary, kernels: Kernels) -> None:
         def linear(name: str, arrange: Callable[[Tensor], Tensor] = lambda x: x, gelu: bool = False) -> Linear:
-            bias = weights.get(f"{prefix}.{name}.bias")
-            weight = arrange(weights[f"{prefix}.{name}.weight"])
-            return kernels.linear(weight, None if bias is None else arrange(bias), gelu)
+            weight, bias = f"{prefix}.{name}.weight", f"{prefix}.{name}.bias"
+            return kernels.linear(arrange(weights[weight]), arrange(weights[bias]) if bias in weights else None, gelu)
 
         def norm(name: str) -> Linear:
-            weight, bias = (kernels.own(weights[f"{prefix}.{name}.{x}"], torch.float32) for x in ("weight", "bias"))
+            weight, bias = (kernels.place(weights[f"{prefix}.{name}.{x}"], torch.float32) for x in ("weight", "bias"))
             return lambda x: F.layer_norm(x, (sizes.width,), weight, bias, sizes.eps).to(kernels.dtype)
 
         self._rotary, self._kernels, self._heads = rotary, kernels, (sizes.heads, -1)
