@@ -207,7 +207,8 @@ def test_after_a_kill_only_rows_in_flight_are_redone_and_nothing_is_left_behind(
     project.set["shards"] = 1
     project.list(*rows[:-1], rows[-1] | {"trouble": "hang"})
     project.save()
-    with subprocess.Popen([LATENTMILL, "run"], cwd=project.folder, stderr=subprocess.PIPE, text=True) as run:
+    command = ["env", "--default-signal=HUP", LATENTMILL, "run"]  # the tests may be under nohup
+    with subprocess.Popen(command, cwd=project.folder, stderr=subprocess.PIPE, text=True) as run:
         wait_until(lambda: any("7" in line["ids"] for line in diary(project, "encode")) and project.members())
         workers = psutil.Process(run.pid).children(recursive=True)
         run.send_signal(how)
