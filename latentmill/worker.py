@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # Left to itself, glibc hands each big array back to the kernel, and faults it in again for the next.
 _KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_ARENA_MAX": "1"}
+_KEEP_MEMORY["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"  # and the first time, in pages of 2 MiB
 
 
 class Worker:

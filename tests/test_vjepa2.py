@@ -31,13 +31,14 @@ def encode(model, paths, **options):
     return [parts["features"].tensors["features"] for parts in encoder.load(torch.device("cpu")).encode(batch)]
 
 
-@pytest.fixture(params=["fastest", "as on a GPU"])
+@pytest.fixture(params=["oneDNN", "torch"])
 def each_kernel(request, monkeypatch):
-    if request.param == "fastest":  # small blocks, so that a tiny model has several, the last one partial
-        monkeypatch.setattr(kernels.OneDnnKernels, "mlp_tokens", 12)
-        monkeypatch.setattr(kernels.OneDnnKernels, "_queries", 12)
-    else:
-        monkeypatch.setattr(kernels, "OneDnnKernels", kernels.Kernels)
+    if request.param == "oneDNN" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        pytest.skip("those kernels are for x86")
+    monkeypatch.setattr(kernels, "_onednn_is_faster", lambda: request.param == "oneDNN")
+    # Small blocks, so that a tiny model has several, the last one partial.
+    monkeypatch.setattr(kernels.OneDnnKernels, "mlp_tokens", 12)
+    monkeypatch.setattr(kernels.OneDnnKernels, "_queries", 12)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,7 @@ Linear = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Kernels:
-    """Torch's own choices, which are the right ones on a GPU."""
+    """Torch's own choices, which are the right ones on a GPU and on most CPUs."""
 
     device: torch.device
     dtype: torch.dtype
@@ -23,13 +24,15 @@ class Kernels:
 
         def apply(x: Tensor) -> Tensor:
             y = F.linear(x.to(self.dtype), weight, bias)
-            return F.gelu(y) if gelu else y
+            return torch.ops.aten.gelu_(y) if gelu else y
 
         return apply
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """All are `[batch, tokens, heads, width]`."""
         query, key, value = (x.to(self.dtype).transpose(1, 2) for x in (query, key, value))
+        if self.device.type == "cpu":  # a head's rows lie 4 KiB apart, and would push each other out of the cache
+            query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
         return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
 
     def place(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -37,7 +40,7 @@ class Kernels:
 
 
 class OneDnnKernels(Kernels):
-    """oneDNN with packed weights, for x86. Torch's default there is MKL, which leaves AVX-512 unused on AMD."""
+    """oneDNN with packed weights. Torch's default is MKL, which is faster with AVX2, but leaves AMD's AVX-512 unused."""
 
     mlp_tokens = 1024  # keeps the hidden activations in cache
     _queries = 256  # to one block of attention scores, for the same reason
@@ -76,7 +79,9 @@ def kernels_for(device: torch.device, precision: str) -> Kernels:
     # TF32 keeps 10 bits of each factor, and some containers turn it on for every program.
     torch.set_float32_matmul_precision("highest")
     dtype = getattr(torch, precision)
-    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
-    if device.type == "cpu" and x86 and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
-        return OneDnnKernels(device, dtype)
-    return Kernels(device, dtype)
+    return (OneDnnKernels if device.type == "cpu" and _onednn_is_faster() else Kernels)(device, dtype)
+
+
+def _onednn_is_faster() -> bool:
+    usable = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+    return usable and "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
