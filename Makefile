@@ -24,8 +24,12 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# torchcodec needs FFmpeg's shared libraries, which come with the ffmpeg package.
 bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.vjepa2
+	$(BIN)/python -m benchmarks.decoding
+	$(BIN)/python -m benchmarks.lists
 	$(BIN)/python -m benchmarks.rerun
 
 # What benchmarks/gpu.sh needs on an offline host whose image has torch, transformers and pytest.

@@ -23,9 +23,8 @@ from latentmill.store import SetFolder
 
 PER_SHARD, WHOLE_SET = "rows_encoded", "all_shards"
 _TABLE_ROWS = 100
-_COLUMNS = dg.TableSchema(
-    [dg.TableColumn(name, "int" if name == "line" else "string") for name in ("id", "line", "kind", "message")]
-)
+_NAMES = ("id", "source", "line", "kind", "message")
+_COLUMNS = dg.TableSchema([dg.TableColumn(name, "int" if name == "line" else "string") for name in _NAMES])
 
 
 def check_specs(key: dg.AssetKey, shards: int) -> list[dg.AssetCheckSpec]:
@@ -75,7 +74,7 @@ class Checks:
         if dg.AssetCheckKey(self.key, name) not in self.context.selected_asset_check_keys:
             return
         partition = None if shard is None else shard_name(shard, self.asset.settings.shards)
-        records = [dg.TableRecord({"id": f.id, "line": f.line, "kind": f.kind, "message": f.message}) for f in failures]
+        records = [dg.TableRecord({name: getattr(failure, name) for name in _NAMES}) for failure in failures]
         table = {"failed_rows": dg.MetadataValue.table(records, _COLUMNS)} if records else {}
         blocking = blocked and failed > 0
         yield dg.AssetCheckEvaluation(

@@ -11,32 +11,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-import av
-import numpy as np
 from safetensors.torch import load_file
 
 import latentmill
+from benchmarks.footage import write_footage
 from benchmarks.measure import DAGSTER, LATENTMILL, measure, print_table
 from latentmill.weights import Checkpoint
 from tests.stock import TINY, error, write_checkpoint
 
 RELEASED = "facebook/vjepa2-vitl-fpc64-256"
 SIZES = {"random": {"hidden_size": 1024, "crop_size": 256}, "tiny": TINY}
-
-
-def write_footage(path, seed, width, height):
-    """81 frames of a camera's pan over a texture with detail at several scales."""
-    random = np.random.default_rng(seed)
-    layers = (random.integers(0, 85, (height // n + 1, (width + 400) // n + 1, 3), np.uint8) for n in (4, 16, 64))
-    texture = sum(x.repeat(n, 0).repeat(n, 1)[:height, : width + 400] for x, n in zip(layers, (4, 16, 64), strict=True))
-    with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", rate=16, options={"preset": "veryfast"})
-        stream.codec_context.width, stream.codec_context.height = width, height
-        for frame in range(81):
-            pixels = np.ascontiguousarray(texture[:, 4 * frame : 4 * frame + width])
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
-        container.mux(stream.encode())
-    return path
 
 
 def main():

@@ -12,6 +12,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from latentmill.contract import Contract
 from latentmill.encoder import Encoder, Registry
 from latentmill.errors import UsageError, suggest
+from latentmill.limits import MAX_SHARDS
+from latentmill.rows import ALIASES
 from latentmill.settings import Duration, LocalPath, Settings, SettingsFile
 
 FILE_NAME = "latentmill.yaml"
@@ -36,12 +38,14 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_list), Field(min_length=1
 class SetSettings(Settings):
     samples: LocalPath
     encoders: Names
-    shards: int = Field(8, ge=1, le=10_000)
+    shards: int = Field(8, ge=1, le=MAX_SHARDS)
     shards_per_run: int | None = Field(None, ge=1)
     max_failed_fraction: float = Field(0.01, ge=0, le=1)
     retry_after: Duration = Field("24h")  # type: ignore[assignment]
     max_seconds: float | None = Field(None, gt=0)
     media_root: LocalPath | None = None
+    annotations: LocalPath | None = None
+    columns: dict[str, str] = Field({})
     encoding: str = "utf-8"
     pixel_aspect: Literal["apply", "ignore"] = "apply"
 
@@ -54,10 +58,12 @@ class SetSettings(Settings):
             raise ValueError("it must be a text encoding, such as utf-8, utf-16 or cp1252") from None
         return name
 
-    @property
-    def root(self) -> Path:
-        """Where the rows' relative paths start."""
-        return self.samples if self.samples.is_dir() else self.media_root or self.samples.parent
+    @field_validator("columns")
+    @classmethod
+    def _known_fields(cls, columns: dict[str, str]) -> dict[str, str]:
+        for name in columns.keys() - ALIASES.keys():
+            raise ValueError(f"write `field: column`, and there is no field {name!r}; {suggest(name, ALIASES)}")
+        return columns
 
 
 class ScratchSettings(Settings):

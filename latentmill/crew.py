@@ -23,10 +23,10 @@ class Crew:
         if contract == self._contract:
             return
         self.close()
-        scratch = Scratch(self._config.scratch.path, self._config.scratch.max_gb * 1e9)
-        self.preparers = Preparers(self._encoder.encoder, scratch)
+        self.scratch = Scratch(self._config.scratch.path, self._config.scratch.max_gb * 1e9)
+        self.preparers = Preparers(self._encoder.encoder, self.scratch)
         self.devices = Devices(self._encoder, contract, self._config.devices, self._progress)
-        for part in (scratch, self.preparers, self.devices):
+        for part in (self.scratch, self.preparers, self.devices):
             self._running.callback(part.close)
         self._contract = contract
 

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentmill.contract import Contract
 from latentmill.errors import DamagedMember, NotReady, suggest
 from latentmill.lists.versions import newest_version
-from latentmill.manifest import SCHEMA
+from latentmill.manifest import SCHEMA, Manifest
 from latentmill.status import is_blocked, read_status
 from latentmill.store import ContractFolder, Store
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import torch
 
-_COLUMNS = ["id", "line", "row", "member", "kind", "shapes", "bytes"]
+_COLUMNS = ["id", "source", "line", "row", "member", "kind", "shapes", "bytes"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Dataset:
     def __init__(self, folder: ContractFolder, contract: Contract, manifests: pa.Table, listed: int) -> None:
         self._folder, self.contract = folder, contract
         done = manifests.filter(manifests["member"].is_valid())
-        self._rows = done.sort_by([("line", "ascending"), ("id", "ascending")]).combine_chunks()
+        self._rows = done.sort_by([(name, "ascending") for name in ("source", "line", "id")]).combine_chunks()
         self.failed = len(manifests) - int(manifests["kind"].null_count)
         self.pending = max(listed, len(manifests)) - len(done) - self.failed
 
@@ -126,8 +127,10 @@ def open(
     manifests = [folder.manifest(shard, shards, _COLUMNS) for shard in range(shards)]
     if not (terms := folder.contract()) or not (so_far or all(manifests)):
         raise NotReady(f"files are missing from {root.storage.locate(folder.path)}; `latentmill run` writes them again")
-    tables = [manifest.table for manifest in manifests if manifest and (not so_far or manifest.begun == latest.begun)]
-    table, version = pa.concat_tables([SCHEMA.empty_table().select(_COLUMNS), *tables]), newest_version(set_folder)
+    table = _together(
+        [manifest for manifest in manifests if manifest and (not so_far or manifest.begun == latest.begun)]
+    )
+    version = newest_version(set_folder)
     dataset = Dataset(folder, terms, table, version.rows if version else 0)
     rows = len(dataset) + dataset.failed + dataset.pending
     if not partial and is_blocked(dataset.failed, rows, latest.max_failed_fraction):
@@ -139,3 +142,13 @@ def open(
         left_out = f"{dataset.pending} of its {rows} rows are pending and left out"
         warnings.warn(f"{name}: {left_out}; finish them with `latentmill run`", stacklevel=2)
     return dataset
+
+
+def _together(manifests: list[Manifest]) -> pa.Table:
+    """A row that moved to another compressed tar can be in two shards until both have run. The later list wins."""
+    table = SCHEMA.empty_table().select(_COLUMNS)
+    for number in sorted({manifest.list_number for manifest in manifests}, reverse=True):
+        older = pa.concat_tables(manifest.table for manifest in manifests if manifest.list_number == number)
+        superseded = pc.is_in(older["id"], table["id"].combine_chunks(), skip_nulls=True)
+        table = pa.concat_tables([table, older.filter(pc.invert(superseded))])
+    return table

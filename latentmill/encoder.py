@@ -44,7 +44,9 @@ class Prepared:
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)  # become tensors on the device
     notes: Any = None  # anything else that the model needs; it stays on the host
     finished: Mapping[str, Part] = field(default_factory=dict)  # the parts that need no model
-    pictures: Sequence[np.ndarray] = ()  # a few uint8 RGB frames, as the model will see them
+    pictures: Mapping[str, np.ndarray] = field(
+        default_factory=dict
+    )  # a few, by label, as the model sees them; uint8 RGB
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,10 @@ class Encoder(Protocol):
         """The parts of the row's member, by name. Opens no file; may raise `BadRow`."""
 
     def prepare(self, row: Row, files: Mapping[str, Path], parts: Collection[str]) -> Prepared:
-        """Decode and check what the named parts need, or raise `BadRow`. Runs on a CPU worker."""
+        """Decode and check what the named parts need, or raise `BadRow`. Runs on a CPU worker.
+
+        `files` has a local file for each path that those parts read. Its name and suffix mean nothing.
+        """
 
     def load(self, device: "torch.device") -> Model:
         """Runs once a run in each device's worker, with the recipe's weights already on disk."""

@@ -89,7 +89,7 @@ class Forecaster:
                 elif needed := self._parts_to_make(identity, shelf):
                     self._count(forecast, planner, task, identity, needed)
                 else:
-                    forecast.media_gone += not all(map(planner.media.stamp, identity.files))
+                    forecast.media_gone += not all(planner.media.stamp(file.path) for file in identity.files.values())
             self.progress.show(f"{asset}, shards", shard + 1, shards)
         if not forecast.to_encode:
             forecast.download_bytes = 0
@@ -102,7 +102,7 @@ class Forecaster:
         return [name for name, digest in identity.digests.items() if name not in stored and digest not in self._to_come]
 
     def _count(self, forecast: Forecast, planner: Planner, task: Task, identity: Identity, needed: list[str]) -> None:
-        if not all(planner.media.stamp(path) for name in needed for path in identity.inputs[name].files):
+        if not all(planner.media.stamp(file.path) for file in identity.read_by(needed).values()):
             forecast.failed += 1
             return
         self._to_come.update(identity.digests[name] for name in needed)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import numpy as np
 
 from latentmill.contract import member_key
 from latentmill.crew import Crew
 from latentmill.errors import MissingMedia, RowError
+from latentmill.fetch import Fetcher
 from latentmill.files import File
 from latentmill.manifest import Outcome
 from latentmill.member import Member, Part
@@ -31,8 +31,9 @@ class Journey:
     planner: Planner
     shelf: Shelf
     crew: Crew
+    fetcher: Fetcher
 
-    def __call__(self, task: Task) -> Arrival:
+    def __call__(self, task: Task, reserved: ExitStack) -> Arrival:
         files: dict[str, File] = {}
         try:
             identity = self.planner.identify(task, files)
@@ -46,18 +47,19 @@ class Journey:
                     return self._reused(_done(identity, member))
                 parts = self.shelf.parts(identity.digests)
                 release(identity.digests[name] for name in parts)
-                return self._make(task, identity, parts)
+                return self._make(task, identity, parts, reserved)
         except RowError as error:
             return Arrival(self._failed(task, list(files.values()), error))
+        finally:
+            reserved.close()
 
-    def _make(self, task: Task, identity: Identity, parts: dict[str, Part]) -> Arrival:
+    def _make(self, task: Task, identity: Identity, parts: dict[str, Part], reserved: ExitStack) -> Arrival:
         """Prepare, encode and store whichever parts the store did not have."""
         media, encoded, thumbnails = self.planner.media, None, []
         if missing := [name for name in identity.inputs if name not in parts]:
-            paths = {path: Path(media.locate(path)) for path in identity.files}
-            read = [identity.files[path] for name in missing for path in identity.inputs[name].files]
+            read = identity.read_by(missing)
             with ExitStack() as in_scratch:
-                with media.unchanged(read):
+                with reserved, media.unchanged([*read.values()]), self.fetcher.local(read) as paths:
                     ready = in_scratch.enter_context(self.crew.preparers.prepare(task.row, paths, missing))
                 parts, thumbnails = parts | dict(ready.finished), ready.thumbnails
                 if len(parts) < len(identity.inputs):

@@ -12,9 +12,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from latentmill.files import File
+from latentmill.rows import Row
 
-# Each row as listed. `id` is null for a line that could not be read, and `line` in a folder.
-LISTED = pa.schema({"id": pa.string(), "line": pa.int64(), "row": pa.large_string(), "pixel_aspect": pa.string()})
+# Each row as listed. `id` is null for a line that could not be read, `source` (the file that lists
+# the row) in a folder, and `line` in a folder or an archive.
+LISTED = pa.schema(
+    {
+        "id": pa.string(),
+        "source": pa.string(),
+        "line": pa.int64(),
+        "row": pa.large_string(),
+        "folder": pa.string(),
+        "pixel_aspect": pa.string(),
+    }
+)
 # What came of it. A row is done if it has a `member`, failed if it has a `kind`, and else pending.
 # With `recheck`, its file was touched but kept its size: it is still served, but pending until it is hashed again.
 OUTCOME = pa.schema(
@@ -66,13 +77,14 @@ class Outcome:
 @dataclass(frozen=True)
 class Failure:
     id: str | None
+    source: str | None
     line: int | None
     kind: str
     message: str
     retry_at: datetime | None
 
-    def order(self) -> tuple[int, str]:
-        return self.line or 0, self.id or ""
+    def order(self) -> tuple[str, int, str]:
+        return self.source or "", self.line or 0, self.id or ""
 
 
 @dataclass(frozen=True)
@@ -152,6 +164,10 @@ def lines(table: pa.Table) -> Iterator[dict[str, Any]]:
     """A table's lines as Python objects, made a few at a time."""
     for batch in table.to_batches(1024):
         yield from batch.to_pylist()
+
+
+def listed_row(line: Mapping[str, Any]) -> Row:
+    return Row(json.loads(line["row"]), line["pixel_aspect"], line["folder"])
 
 
 def shard_name(shard: int, shards: int) -> str:

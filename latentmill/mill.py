@@ -13,6 +13,7 @@ import numpy as np
 
 from latentmill.config import Asset
 from latentmill.crew import Crew
+from latentmill.fetch import Fetcher
 from latentmill.journey import Arrival, Journey
 from latentmill.lists.versions import newest_version, read_list
 from latentmill.manifest import Manifest, Outcome
@@ -79,7 +80,7 @@ class Mill:
         contract, folder = asset.encoder.contract(), self._set.asset(asset.encoder.name)
         latest = folder.begin(contract, asset.settings.shards, asset.settings.max_failed_fraction)
         self._planner = Planner(asset, contract, folder.under(contract.id), samples, latest.begun, options.retry_failed)
-        self._journey = Journey(self._planner, Shelf(store, self._planner.folder), crew)
+        self._shelf = Shelf(store, self._planner.folder)
 
         self._open: list[_OpenShard] = []
         self._in_flight: dict[Future[Arrival], tuple[_OpenShard, int, str]] = {}
@@ -89,15 +90,18 @@ class Mill:
     def run(self, shards: Sequence[int]) -> Generator[Report, None, None]:
         """Report each shard as it ends. Rows of the next shard set out while the last one's arrive."""
         self._crew.start(self._planner.contract)
-        threads = ThreadPoolExecutor(_MAX_THREADS)
+        threads, fetcher = ThreadPoolExecutor(_MAX_THREADS), Fetcher(self._planner.media, self._crew.scratch)
+        journey = Journey(self._planner, self._shelf, self._crew, fetcher)
         try:
             for shard in self._open_each(shards):
-                for task in shard.plan.tasks():
-                    while self._in_flight and not self._has_room():
+                tasks = shard.plan.tasks() if self._in_flight or self._has_room() else ()
+                for task, members in fetcher.line_up(tasks, self._planner.paths):
+                    while self._in_flight and not (self._has_room() and fetcher.has_room(members)):
                         yield from self._collect(timeout=1)
                     if not self._has_room():
                         break
-                    self._in_flight[threads.submit(self._journey, task)] = (shard, task.position, task.row.id)
+                    future = threads.submit(journey, task, fetcher.reserve(members))
+                    self._in_flight[future] = (shard, task.position, task.row.id)
                     shard.in_flight += 1
                 shard.dealt = True
                 yield from self._collect(timeout=0)
@@ -111,6 +115,7 @@ class Mill:
             self._save_open_shards()
             raise
         threads.shutdown()
+        fetcher.close()
         status = read_status(self._set, self._asset.encoder.name)
         if status.latest and status.finished and not status.blocked:
             self._set.asset(self._asset.encoder.name).complete(status.latest)

@@ -3,7 +3,6 @@
 It works on whole columns, and makes Python objects only of the rows that have work.
 """
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -19,9 +18,10 @@ from latentmill.config import Asset
 from latentmill.contract import Contract, member_key
 from latentmill.encoder import Inputs
 from latentmill.errors import BadRow
-from latentmill.files import File, MediaRoot, not_there, same_size
+from latentmill.files import File, same_size
 from latentmill.lists.versions import SampleList
-from latentmill.manifest import LISTED, OUTCOME, SCHEMA, Manifest, Outcome, lines
+from latentmill.manifest import LISTED, OUTCOME, SCHEMA, Manifest, Outcome, lines, listed_row
+from latentmill.media_root import MediaRoot, not_there
 from latentmill.rows import Row
 from latentmill.store import ContractFolder
 
@@ -57,7 +57,7 @@ class ShardPlan:
         todo = lines(self.manifest.table.take(self.positions))
         for position, reason, line in zip(self.positions, self.reasons, todo, strict=True):
             before = Outcome.of(line | {"member": None, "recheck": False})
-            yield Task(int(position), _row(line), reasons[reason], before)
+            yield Task(int(position), listed_row(line), reasons[reason], before)
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,15 @@ class Identity:
     """What a row's member is made of, and so what it is called."""
 
     inputs: Mapping[str, Inputs]
-    files: Mapping[str, File]
+    files: Mapping[str, File]  # by their paths as the row writes them
     digests: Mapping[str, str]
 
     @property
     def key(self) -> str:
         return member_key(self.digests)
+
+    def read_by(self, parts: Iterable[str]) -> dict[str, File]:
+        return {path: self.files[path] for name in parts for path in self.inputs[name].files}
 
 
 @dataclass(frozen=True)
@@ -82,9 +85,9 @@ class Planner:
     begun: str
     retry_failed: bool
 
-    @cached_property
+    @property
     def media(self) -> MediaRoot:
-        return MediaRoot(self.asset.settings.root)
+        return self.samples.media
 
     def stored(self, shard: int) -> Manifest | None:
         return self.folder.manifest(shard, self.asset.settings.shards)
@@ -97,7 +100,7 @@ class Planner:
 
         files, touched, resized, gone = self._restamp(old["files"].combine_chunks())
         refused, done, failed = (_mask(c.is_valid()) for c in (listed["problem"], old["member"], old["kind"]))
-        unchanged = _equal(listed["row"], old["row"]) & _equal(listed["pixel_aspect"], old["pixel_aspect"])
+        unchanged = np.all([_equal(listed[name], old[name]) for name in ("row", "folder", "pixel_aspect")], 0)
         edited = np.flatnonzero(done & ~unchanged & ~refused)
         unchanged[edited] = list(map(self._same_member, lines(listed.take(edited)), lines(old.take(edited))))
         deleted = np.array([bool(key) and self._is_deleted(key) for key in old["member"].to_pylist()], bool)
@@ -128,16 +131,24 @@ class Planner:
         """Hash the row's files, unless their stamps are known. `seen` is filled even if that fails."""
         inputs = self.asset.encoder.encoder.parts(task.row)
         known = {file.path: file for file in task.before.files}
-        for path in dict.fromkeys(path for part in inputs.values() for path in part.files):
-            seen[path] = self.media.look(path, known.get(path))
+        for written, path in _paths(task.row, inputs).items():
+            seen[written] = File(path, self.media.stamp(path))
+            seen[written] = self.media.hashed(seen[written], known.get(path))
         for file in seen.values():
             if not file.sha256:
                 raise not_there(file.path)
         return Identity(inputs, seen, self._digests(task.row, inputs, seen.values()))
 
+    def paths(self, task: Task) -> list[str]:
+        """The files that a row reads, from the set's root. Opens none."""
+        try:
+            return list(_paths(task.row, self.asset.encoder.encoder.parts(task.row)).values())
+        except BadRow:
+            return []
+
     def _same_member(self, listed: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
         """Whether an edit, such as a new caption, leaves alone all that the encoder reads. Opens no file."""
-        row = _row(listed)
+        row = listed_row(listed)
         try:
             digests = self._digests(row, self.asset.encoder.encoder.parts(row), Outcome.of(old).files)
         except BadRow:
@@ -145,7 +156,8 @@ class Planner:
         return bool(member_key(digests) == old["member"])
 
     def _digests(self, row: Row, inputs: Mapping[str, Inputs], files: Iterable[File]) -> dict[str, str]:
-        hashes = {file.path: file.sha256 for file in files}
+        known = {file.path: file.sha256 for file in files}
+        hashes = {written: known.get(path) for written, path in _paths(row, inputs).items()}
         return {name: self.contract.part_digest(name, part, hashes, row.pixel_aspect) for name, part in inputs.items()}
 
     def _restamp(self, files: pa.ListArray) -> tuple[pa.ListArray, np.ndarray, np.ndarray, np.ndarray]:
@@ -193,5 +205,5 @@ def _equal(column: pa.Array | pa.ChunkedArray, other: pa.Array | pa.ChunkedArray
     return _mask(pc.equal(column, other))
 
 
-def _row(line: Mapping[str, Any]) -> Row:
-    return Row(json.loads(line["row"]), line["pixel_aspect"])
+def _paths(row: Row, inputs: Mapping[str, Inputs]) -> dict[str, str]:
+    return {path: row.from_root(path) for part in inputs.values() for path in part.files}

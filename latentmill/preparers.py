@@ -82,4 +82,4 @@ def _prepare(encoder: Encoder, row: Row, files: Mapping[str, Path], parts: Colle
     for_model = [name for name in parts if name not in prepared.finished]
     arrays = {name: np.require(array, requirements=["C", "W"]) for name, array in prepared.arrays.items()}
     parcel = Parcel.wrap((for_model, arrays, prepared.notes), folder)
-    return Ready(parcel, prepared.finished, thumbnails(prepared.pictures))
+    return Ready(parcel, prepared.finished, thumbnails(list(prepared.pictures.values())))

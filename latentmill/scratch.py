@@ -1,4 +1,4 @@
-"""Frames in flight. They pass between processes as memory-mapped files, within a budget of bytes."""
+"""A run's own disk space, within a budget of bytes. Frames pass between processes as memory-mapped files in it."""
 
 import fcntl
 import mmap
@@ -56,21 +56,29 @@ class Scratch:
         self._lock, unnamed = tempfile.mkstemp(dir=self.folder)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         Path(unnamed).rename(self.folder / "lock")
-        self._room, self._changed = max_bytes, threading.Condition()
+        self.max_bytes = self._room = max_bytes
+        self._parcels, self._changed = 0, threading.Condition()
 
     def wait_for_room(self) -> None:
         """A row's size is known only once it is prepared, so each worker can overdraw by one row."""
         with self._changed:
-            self._changed.wait_for(lambda: self._room > 0)
+            self._changed.wait_for(lambda: self._room > 0 or not self._parcels)
 
     def hold(self, parcel: Parcel) -> None:
         with self._changed:
-            self._room -= parcel.size
+            self._parcels += 1
+            self.set_aside(parcel.size)
 
     def release(self, parcel: Parcel) -> None:
         parcel.path.unlink(missing_ok=True)
         with self._changed:
-            self._room += parcel.size
+            self._parcels -= 1
+            self.set_aside(-parcel.size)
+
+    def set_aside(self, size: int) -> None:
+        """Take room without waiting for it, or give it back."""
+        with self._changed:
+            self._room -= size
             self._changed.notify_all()
 
     def close(self) -> None:

@@ -1,12 +1,13 @@
-"""Contact sheets: a line of small pictures for each of a few rows."""
+"""Contact sheets: a small one of a few rows for Dagster, and a labelled one of a single row for `probe`."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 SHEET_ROWS, _COLUMNS, _SIDE, _GAP = 3, 6, 96, 2
+_LARGE_SIDE, _TEXT_HEIGHT, _MARGIN = 256, 24, 8
 
 
 def thumbnails(pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -24,3 +25,31 @@ def contact_sheet(rows: Sequence[Sequence[np.ndarray]]) -> bytes:
     png = io.BytesIO()
     sheet.quantize(method=Image.Quantize.FASTOCTREE).save(png, "PNG")
     return png.getvalue()
+
+
+def large_thumbnail(picture: np.ndarray) -> Image.Image:
+    scale = _LARGE_SIDE / max(picture.shape[:2])
+    return Image.fromarray(picture).resize(
+        (max(1, round(picture.shape[1] * scale)), max(1, round(picture.shape[0] * scale)))
+    )
+
+
+def labelled_sheet(sections: Mapping[str, Mapping[str, Image.Image]]) -> Image.Image:
+    """Each section's title, and under it its pictures with their labels."""
+    step, y = _LARGE_SIDE + _MARGIN, _MARGIN
+    texts, pictures = [], []
+    for title, section in sections.items():
+        texts.append(((_MARGIN, y), title, 17))
+        y, labelled = y + _TEXT_HEIGHT, list(section.items())
+        for line in (labelled[start : start + _COLUMNS] for start in range(0, len(labelled), _COLUMNS)):
+            height = max(picture.height for _, picture in line)
+            for column, (label, picture) in enumerate(line):
+                pictures.append((picture, (_MARGIN + column * step, y)))
+                texts.append(((_MARGIN + column * step, y + height + 2), label, 13))
+            y += height + _TEXT_HEIGHT + _MARGIN
+    sheet = Image.new("RGB", (max((x for _, (x, _) in pictures), default=0) + step, y), "white")
+    for picture, corner in pictures:
+        sheet.paste(picture, corner)
+    for corner, text, size in texts:
+        ImageDraw.Draw(sheet).text(corner, text, "black", font_size=size)
+    return sheet

@@ -33,7 +33,19 @@ def numbers(frames):
 
 
 def write_clip(
-    path, frames=12, *, tint=0, size=(64, 48), rate=10, times=None, codec=None, options=None, muxing=None, setup=None
+    path,
+    frames=12,
+    *,
+    tint=0,
+    size=(64, 48),
+    rate=10,
+    times=None,
+    codec=None,
+    options=None,
+    muxing=None,
+    setup=None,
+    pixels="yuv420p",
+    first=0,
 ):
     """`times` gives each frame's timestamp in milliseconds. `setup` may set more on the stream."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,13 +53,33 @@ def write_clip(
         stream = container.add_stream(codec or CODECS[path.suffix.lower()], rate=rate, options=options or {})
         context = stream.codec_context
         context.width, context.height = size
-        context.pix_fmt = "rgb8" if codec == "gif" else "yuv420p"
+        context.pix_fmt = "rgb8" if codec == "gif" else pixels
         context.time_base = time_base = Fraction(1, 1000) if times else 1 / Fraction(rate)
         if setup:
             setup(stream)
-        for number, pts in enumerate(times or range(frames)):
+        for number, pts in enumerate(times or range(frames), first):
             frame = av.VideoFrame.from_ndarray(numbered_frame(number, *size, tint))
             frame.pts, frame.time_base = pts, time_base
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    return path
+
+
+def remux(source, path, change=lambda packets: packets, muxing=None, setup=None):
+    """Copy a clip's packets into another file. `change` may edit, drop or add to their list."""
+    with av.open(source) as old, av.open(path, "w", options=muxing or {}) as container:
+        stream = container.add_stream_from_template(old.streams.video[0], opaque=True)
+        if setup:
+            setup(container)
+        for packet in change([packet for packet in old.demux(video=0) if packet.size]):
+            packet.stream = stream
+            container.mux(packet)
+    return path
+
+
+def patch(path, marker, offset, data):
+    """Overwrite bytes, counting from where a marker first stands."""
+    whole = path.read_bytes()
+    at = whole.index(marker) + offset
+    path.write_bytes(whole[:at] + data + whole[at + len(data) :])
     return path

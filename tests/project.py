@@ -14,6 +14,7 @@ import yaml
 import latentmill
 from latentmill.config import load_config
 from latentmill.crew import Crew
+from latentmill.lists.versions import read_list
 from latentmill.mill import Mill, RunOptions
 from latentmill.progress import Progress
 from latentmill.store import Store
@@ -118,6 +119,21 @@ class Project:
                 summary = report.manifest.summary
                 total.update(counts(report.encoded, summary.done - report.encoded, summary.failed, summary.pending))
         return dict(total)
+
+    def read_list(self, allow_shrink=False):
+        config = self.load()
+        folder = Store.at(config.store).set("walks")
+        return read_list(folder, config.assets[0].settings, allow_shrink=allow_shrink, keep=True)
+
+    def rows(self, data=None, name=None):
+        """Each listed row's fields, or its problem; after saving the list, if one is given."""
+        self.set["samples"] = name or self.set["samples"]
+        if data is not None:
+            (self.folder / self.set["samples"]).write_bytes(data.encode() if isinstance(data, str) else data)
+        samples = self.read_list()
+        found = [row for shard in range(self.set["shards"]) for row in samples.shard(shard).to_pylist()]
+        found.sort(key=lambda row: (row["source"] or "", row["line"] or 0, row["id"] or ""))
+        return [row["problem"] or json.loads(row["row"]) for row in found]
 
     def open(self, set="walks", **options):
         return latentmill.open(self.store, set, "enc", **options)

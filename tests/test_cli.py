@@ -99,7 +99,11 @@ def cut_weights(project):
     [
         (lambda p: (p.folder / "walks.jsonl").unlink(), "walks.jsonl does not exist"),
         (lambda p: p.list(), "walks.jsonl has no rows"),
-        (lambda p: p.set.update(samples="a.mp4"), "is not a .jsonl file"),
+        (lambda p: p.set.update(samples="latentmill.yaml"), "is of no known kind"),
+        (lambda p: p.set.update(samples="*.csv"), "nothing matches"),
+        (lambda p: p.set.update(annotations="notes.csv"), "notes.csv cannot be read"),
+        (lambda p: p.set.update(columns={"text": "Captoin"}), "names 'Captoin' as the text, but no record has it"),
+        (lambda p: p.set.update(columns={"tagret": "Clip"}), "did you mean 'target'?"),
         (lambda p: p.options.update(model="./nowhere"), "nowhere does not exist"),
         (lambda p: p.options.update(model="."), "has no config.json"),
         (lambda p: p.options.update(layer=3), "layer is 3, but this model's layers are 0 to 2"),

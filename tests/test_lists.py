@@ -9,29 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from latentmill.errors import UsageError
-from latentmill.lists import sources
+from latentmill.lists.columns import Columns
+from latentmill.lists.fields import read_fields
 from latentmill.lists.parse import parse
-from latentmill.lists.versions import read_list
-from latentmill.rows import read_fields, shard_of
-from latentmill.store import Store
+from latentmill.lists.record import Listed
+from latentmill.lists.sources import Sources
+from latentmill.rows import shard_of
 from tests.project import counts
 
 CLEAN = '{"id": "007", "target": "é.mp4", "start_frame": 12}\n{"id": "7", "target": "b.mp4", "text": "NA\u2028"}\n'
-
-
-def read(project, allow_shrink=False):
-    config = project.load()
-    return read_list(
-        Store.at(config.store).set("walks"), config.assets[0].settings, allow_shrink=allow_shrink, keep=True
-    )
-
-
-def rows(project, data=None):
-    if data is not None:
-        (project.folder / "walks.jsonl").write_bytes(data)
-    samples = read(project)
-    found = [row for shard in range(project.set["shards"]) for row in samples.shard(shard).to_pylist()]
-    return [row["problem"] or json.loads(row["row"]) for row in sorted(found, key=lambda r: (r["line"], r["id"]))]
 
 
 def test_shards_match_the_golden_owners():
@@ -57,19 +43,19 @@ def test_shards_match_the_golden_owners():
 )
 def test_a_list_as_people_save_it_gives_the_clean_rows(project, saved):
     expected = [json.loads(line) for line in CLEAN.split("\n")[:2]]
-    assert rows(project, saved.encode()) == expected
+    assert project.rows(saved.encode()) == expected
 
 
 def test_other_encodings_are_refused_by_line_until_they_are_named(project):
     saved = b"\n" + '{"target": "é.mp4"}\n'.encode("cp1252")
     with pytest.raises(UsageError, match=r"line 2 of 'walks.jsonl' is not utf-8 .* `encoding`"):
-        rows(project, saved)
+        project.rows(saved)
     project.set["encoding"] = "cp1252"
-    assert rows(project) == [{"id": "é.mp4", "target": "é.mp4"}]
+    assert project.rows() == [{"id": "é.mp4", "target": "é.mp4"}]
 
 
 def test_a_half_written_last_line_is_reported_and_is_not_a_row(project):
-    assert len(rows(project, CLEAN.encode() + '{"target": "é'.encode()[:-1])) == 2
+    assert len(project.rows(CLEAN.encode() + '{"target": "é'.encode()[:-1])) == 2
     result = project.cli("run")
     assert result.exit_code == 0 and "2 rows" in result.stdout and "line 3 has no end" in result.stderr
 
@@ -88,11 +74,13 @@ def test_a_half_written_last_line_is_reported_and_is_not_a_row(project):
         ('{"target": "a", "start_frame": 5, "end_frame": 5}', "keeps no frame"),
         ('{"target": "a", "crop": [0, 0, 64, 48]}', "[x0, x1, y0, y1]"),
         ('{"target": "a", "score": 1e999}', "too large"),
-        pytest.param("[" * 100_000, "is not JSON", id="deep"),
+        ('{"target": "a", "start_frame": "1,200"}', "could be 1.2 or 1200"),
+        pytest.param("[" * 100_000, "nested over 100 deep", id="very deep"),
+        pytest.param('{"target": "a", "x": %s}' % ("[" * 100 + "]" * 100), "nested over 100 deep", id="deep"),
     ],
 )
 def test_a_bad_record_says_what_is_wrong(project, line, words):
-    assert words in rows(project, line.encode() + b"\n")[0]
+    assert words in project.rows(line.encode() + b"\n")[0]
 
 
 values = st.recursive(
@@ -107,16 +95,18 @@ names = st.sampled_from(
 
 @given(st.lists(st.dictionaries(names, values), max_size=8), st.integers(1, 5))
 def test_no_record_is_lost_or_crashes_the_parser(records, shards):
-    tables = parse((sources.Record(n, r) for n, r in enumerate(records, 1)), shards, "apply", Path("/"))
+    columns = Columns({})
+    listed = (Listed("a.jsonl", n, "", *read_fields(record, columns)) for n, record in enumerate(records, 1))
+    tables = parse(listed, shards, "apply", Path("/"))
     kept = {row["line"]: row for table in tables for row in table.to_pylist()}
     for line, record in enumerate(records, 1):
-        assert line in kept or read_fields(record)[0]["id"] in {row["id"] for row in kept.values()}
+        assert line in kept or read_fields(record, columns)[0]["id"] in {row["id"] for row in kept.values()}
     for shard, table in enumerate(tables):
         sound = [row for row in table.to_pylist() if not row["problem"]]
         assert len({row["id"] for row in sound}) == len(sound)
         for row in sound:
             assert shard_of(row["id"], shards) == shard
-            assert read_fields(json.loads(row["row"])) == (json.loads(row["row"]), None)
+            assert read_fields(json.loads(row["row"]), columns) == (json.loads(row["row"]), None)
 
 
 def test_a_folder_has_a_row_for_each_video_below_it(project):
@@ -165,11 +155,11 @@ def test_paths_start_at_the_lists_folder_or_the_media_root(project):
 
 
 def test_each_version_is_parsed_once_and_numbered(project, monkeypatch):
-    rows(project, CLEAN.encode())
-    first = read(project).version
-    rows(project, CLEAN.encode() + b'{"target": "c.mp4"}\n')
-    monkeypatch.setattr(sources.JsonLines, "records", lambda _: pytest.fail("parsed again"))
-    second = read(project).version
+    project.rows(CLEAN.encode())
+    first = project.read_list().version
+    project.rows(CLEAN.encode() + b'{"target": "c.mp4"}\n')
+    monkeypatch.setattr(Sources, "rows", lambda _: pytest.fail("parsed again"))
+    second = project.read_list().version
     assert (first.number, second.number) == (1, 2)
     assert [a != b for a, b in zip(first.digests, second.digests, strict=True)] == [
         n == shard_of("c.mp4", 2) for n in (0, 1)
@@ -177,29 +167,29 @@ def test_each_version_is_parsed_once_and_numbered(project, monkeypatch):
 
 
 def test_a_list_that_changes_while_it_is_read_is_read_again(project, monkeypatch):
-    records = sources.JsonLines.records
+    records = Sources.rows
 
     def growing(source):
         yield from records(source)
         (project.folder / "walks.jsonl").write_text(CLEAN + '{"target": "c.mp4"}\n', "utf-8")
 
     with monkeypatch.context() as patch:
-        patch.setattr(sources.JsonLines, "records", growing)
-        assert len(rows(project, CLEAN.encode())) == 2
-    assert len(rows(project)) == 3
+        patch.setattr(Sources, "rows", growing)
+        assert len(project.rows(CLEAN.encode())) == 2
+    assert len(project.rows()) == 3
 
 
 def test_a_damaged_parsed_version_is_parsed_again(project):
-    expected = rows(project, CLEAN.encode())
+    expected = project.rows(CLEAN.encode())
     [parsed] = project.store.glob("walks/samples/*.parquet")
     parsed.write_bytes(b"damage")
-    assert rows(project) == rows(project) == expected
+    assert project.rows() == project.rows() == expected
 
 
 def test_a_list_that_lost_most_of_its_rows_is_refused_unless_allowed(project):
     project.list(*({"target": f"{n}.mp4"} for n in range(300)))
-    read(project)
+    project.read_list()
     project.list(*({"target": f"{n}.mp4"} for n in range(149)))
     with pytest.raises(UsageError, match=r"shrank from 300 rows to 149.*--allow-shrink"):
-        read(project)
-    assert read(project, allow_shrink=True).version.rows == 149
+        project.read_list()
+    assert project.read_list(allow_shrink=True).version.rows == 149

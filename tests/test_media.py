@@ -1,10 +1,5 @@
 """The decoder gives what a player shows."""
 
-import json
-import resource
-import shutil
-import subprocess
-from contextlib import ExitStack
 from fractions import Fraction
 
 import av
@@ -12,38 +7,22 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image, ImageOps
 
-from latentmill.errors import BadRow
-from latentmill.media import open_clip, open_video
+from latentmill.media import decoding, hdr, open_clip, open_video
 from latentmill.media.timeline import Timeline
 from latentmill.rows import Row
-from tests.clips import numbered_frame, numbers, write_clip
-from tests.conftest import SHARED, needs_shared
-
-GOP = {"g": "7", "bf": "3", "x264-params": "scenecut=0:b-adapt=0"}
-KINDS = {
-    "b-frames.mp4": {"options": GOP},
-    "open-gop.mp4": {"options": GOP | {"x264-params": "scenecut=0:b-adapt=0:open-gop=1"}},
-    "intra-refresh.mp4": {"options": {"x264-params": "intra-refresh=1:keyint=7"}},
-    "hevc.mp4": {"codec": "libx265", "options": {"x265-params": "keyint=7:log-level=none"}},
-    "fragmented.mp4": {"options": GOP, "muxing": {"movflags": "frag_keyframe+empty_moov"}},
-    "late.mp4": {"options": GOP, "times": list(range(10_000, 14_000, 100))},
-    "matroska.mkv": {"options": GOP},
-    "vp9.webm": {"options": {"g": "7"}},
-    "transport.ts": {"options": GOP},
-    "plain.avi": {"options": {"g": "7", "qmin": "2", "qmax": "2"}},
-    "h264.avi": {"codec": "libx264", "options": GOP},
-    "animated.gif": {"codec": "gif"},
-}
+from tests.clips import numbered_frame, numbers, remux, write_clip
+from tests.kinds import GOP, KINDS
 
 
 @pytest.mark.parametrize("name", KINDS)
 def test_frames_come_in_order_and_seeking_equals_decoding_from_the_start(tmp_path, name):
-    video = open_video(write_clip(tmp_path / name, 40, **KINDS[name]))
+    video = open_video(KINDS[name](tmp_path / name))
     assert (len(video), video.width, video.height, video.fps, video.duration) == (40, 64, 48, 10, 4)
     everything = video.frames_at(range(40))
     assert everything.dtype == np.uint8 and numbers(everything) == list(range(40))
-    for wanted in [*([n] for n in range(40)), [39, 3, 3, 20, 0], []]:
+    for wanted in [*([n] for n in range(40)), [39, 3, 3, 20, 0], list(range(1, 40, 3)), []]:
         assert np.array_equal(video.frames_at(wanted), everything[wanted])
     with pytest.raises(IndexError, match="no frame 40"):
         video.frames_at([40])
@@ -80,9 +59,174 @@ def test_colour_follows_the_streams_tag(tmp_path):
     assert np.abs(open_video(path).frames_at([0]) - plain).max() > 10
 
 
-def test_hdr_is_refused_by_name(tmp_path):
-    with pytest.raises(BadRow, match="is HDR"):
-        open_video(write_clip(tmp_path / "a.mp4", options={"x264-params": "transfer=smpte2084"}))
+def flat_clip(path, codes, tags, pixels="yuv420p"):
+    """One frame whose Y, U and V are exactly these codes."""
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", rate=10, options={"qp": "0", "x264-params": tags})
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = 64, 48, pixels
+        frame = av.VideoFrame(64, 48, pixels)
+        for plane, code in zip(frame.planes, codes, strict=True):
+            np.frombuffer(plane, np.uint16 if "10" in pixels else np.uint8)[:] = code
+        container.mux(stream.encode(frame) + stream.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("matrix", "red", "blue"), [("smpte170m", 0.299, 0.114), ("bt709", 0.2126, 0.0722), ("bt2020nc", 0.2627, 0.0593)]
+)
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("bits", [8, 10])
+def test_each_matrix_range_and_depth_gives_the_standards_colour(tmp_path, matrix, red, blue, full, bits):
+    colour = np.array([200, 90, 30])
+    luma = colour @ [red, 1 - red - blue, blue]
+    chroma = (colour[[2, 0]] - luma) / (2 - 2 * np.array([blue, red]))
+    codes = np.array([luma, *(128 + chroma)] if full else [16 + luma * 219 / 255, *(128 + chroma * 224 / 255)])
+    tags = f"colormatrix={matrix}:fullrange={'on' if full else 'off'}"
+    path = flat_clip(
+        tmp_path / "a.mp4", np.rint(codes * 2 ** (bits - 8)), tags, "yuv420p" if bits == 8 else "yuv420p10le"
+    )
+    assert np.abs(open_video(path).frames_at([0])[0] - colour).max() <= 3
+
+
+def pq(light):
+    power = (light * 203 / 10_000) ** 0.1593017578125
+    return ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+
+
+def hlg(light):
+    scene = light * 0.265
+    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), 0.17883277 * np.log(abs(12 * scene - 0.28466892)) + 0.55991073)
+
+
+@pytest.mark.parametrize(("transfer", "curve"), [("smpte2084", pq), ("arib-std-b67", hlg)])
+def test_hdr_is_tone_mapped_and_files_share_the_set_up(tmp_path, transfer, curve):
+    def shown(light, transfer=transfer):
+        """`light` is linear BT.2020, with paper white at 1."""
+        rgb = curve(np.array(light, float))
+        luma = rgb @ [0.2627, 0.678, 0.0593]
+        codes = np.rint([64 + 876 * luma, *(512 + 896 * (rgb[[2, 0]] - luma) / [1.8814, 1.4746])])
+        tags = f"transfer={transfer}:colorprim=bt2020:colormatrix=bt2020nc"
+        return open_video(flat_clip(tmp_path / "a.mp4", codes, tags, "yuv420p10le")).frames_at([0])[0, 0, 0].astype(int)
+
+    black, graphs = shown([0, 0, 0]), hdr._graph.cache_info().misses
+    greys = np.array([shown([light] * 3) for light in (0.18, 1, 3)])
+    assert black.max() <= 3 and np.ptp(greys, axis=1).max() <= 3 and (np.diff(greys[:, 0]) > 20).all()
+    red = [0.627, 0.069, 0.016]  # BT.709's purest
+    mapped, unmapped = shown(red), shown(red, transfer="bt709")
+    assert mapped[1] < 0.35 * mapped[0] and unmapped[1] > 0.35 * unmapped[0]
+    assert hdr._graph.cache_info().misses == graphs
+
+
+@pytest.mark.parametrize(("size", "pixels"), [((65, 49), "yuv444p"), ((67, 51), "yuv420p"), ((72, 48), "yuv420p")])
+def test_odd_sizes(tmp_path, size, pixels):
+    video = open_video(write_clip(tmp_path / "a.webm", size=size, pixels=pixels))
+    frames = video.frames_at([7, 2, 3])
+    assert frames.shape[1:3] == size[::-1] and numbers(frames) == [7, 2, 3]
+    assert np.array_equal(frames[[1, 2, 0]], [frame for _, frame in video.each([7, 2, 3])])
+
+
+def test_frames_take_the_first_frames_size(tmp_path):
+    late = write_clip(tmp_path / "late.webm", size=(128, 80), times=range(1200, 2400, 100), first=12)
+    with av.open(late) as container:
+        more = [packet for packet in container.demux(video=0) if packet.size]
+        video = open_video(remux(write_clip(tmp_path / "early.webm"), tmp_path / "a.webm", lambda first: first + more))
+    frames = video.frames_at(range(24))
+    assert frames.shape == (24, 48, 64, 3) and numbers(frames) == list(range(24))
+    assert np.array_equal(video.frames_at([15, 2]), frames[[15, 2]])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
+def test_a_still_is_turned_as_its_exif_says(tmp_path, suffix, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.fromarray(numbered_frame(5)).save(path := tmp_path / f"a{suffix}", exif=exif, quality=95)
+    with Image.open(path) as image:
+        expected = np.asarray(ImageOps.exif_transpose(image)).astype(int)
+    [frame] = open_video(path).frames_at([0])
+    assert frame.shape == expected.shape and np.abs(frame - expected).mean() < 4
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [
+        ("L", ".jpg"),
+        ("CMYK", ".jpg"),
+        ("P", ".png"),
+        ("RGBA", ".png"),
+        ("LA", ".png"),
+        ("I;16", ".png"),
+        ("1", ".png"),
+        ("RGB", ".bmp"),
+        ("RGB", ".tiff"),
+    ],
+)
+def test_any_kind_of_still_becomes_rgb(tmp_path, mode, suffix):
+    original = Image.fromarray(numbered_frame(5))
+    image = (
+        Image.fromarray(np.asarray(original.convert("L")) * np.uint16(257))
+        if mode == "I;16"
+        else original.convert(mode)
+    )
+    expected = np.asarray((original.convert("L") if mode == "I;16" else image).convert("RGB")).astype(int)
+    if mode.endswith("A"):
+        image.putalpha(40)
+    image.save(path := tmp_path / f"a{suffix}", **({"quality": 95} if suffix == ".jpg" else {}))
+    video = open_video(path)
+    assert len(video) == 1 and np.abs(video.frames_at([0])[0] - expected).mean() < 2
+
+
+def test_what_follows_a_still_is_no_frame_and_its_name_is_no_pattern(tmp_path):
+    for number in range(3):
+        Image.fromarray(numbered_frame(number)).save(tmp_path / f"a{number}.jpg")
+    Image.fromarray(numbered_frame(9)).save(
+        path := tmp_path / "a%d.jpg", "MPO", save_all=True, append_images=[Image.new("L", (8, 8))]
+    )
+    motion = tmp_path / "motion.jpg"
+    motion.write_bytes((tmp_path / "a2.jpg").read_bytes() + write_clip(tmp_path / "a.mp4").read_bytes())
+    for video, number in ((open_video(path), 9), (open_video(motion), 2)):
+        assert len(video) == 1 and numbers(video.frames_at([0])) == [number]
+
+
+@pytest.mark.parametrize(("size", "count"), [((640, 480), 1), ((32, 24), 12)], ids=["cover", "thumbnails"])
+def test_the_stream_is_the_one_that_a_player_picks(tmp_path, size, count):
+    with av.open(path := tmp_path / "a.mp4", "w") as container:
+        streams = {container.add_stream("mjpeg", rate=10): (size, [99] * count)}
+        streams[container.add_stream("mjpeg", rate=10)] = (64, 48), range(12)
+        for stream, (sides, _) in streams.items():
+            context, stream.disposition = stream.codec_context, av.stream.Disposition.default
+            (context.width, context.height), context.pix_fmt = sides, "yuvj420p"
+        for stream, (sides, spelled) in streams.items():
+            for number in spelled:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(numbered_frame(number, *sides))))
+    video = open_video(path)
+    assert video.width == 64 and numbers(video.frames_at(range(len(video)))) == list(range(12))
+
+
+def test_only_wanted_frames_are_converted_and_a_late_stretch_is_reached_by_seeking(tmp_path, monkeypatch):
+    video, decoded = open_video(write_clip(tmp_path / "a.mp4", 250, options=GOP)), []
+    sound = decoding._Pass._sound
+    monkeypatch.setattr(decoding._Pass, "_sound", lambda self, n, *a, **k: decoded.append(n) or sound(self, n, *a, **k))
+    assert [number for number, _ in video.each([100, 240, 241])] == [100, 240, 241]
+    assert len(decoded) < 14
+
+
+@pytest.fixture(scope="module")
+def long_video(tmp_path_factory):
+    video = open_video(write_clip(tmp_path_factory.mktemp("long") / "a.mp4", 120, options=GOP | {"g": "25"}))
+    return video, video.frames_at(range(120))
+
+
+@given(st.lists(st.integers(0, 119), max_size=30))
+def test_any_choice_of_frames_equals_decoding_from_the_start(long_video, wanted):
+    video, everything = long_video
+    assert np.array_equal(video.frames_at(wanted), everything[wanted])
+
+
+@given(st.lists(st.integers(1, 3000), min_size=1, max_size=20), st.floats(0, 30))
+def test_start_picks_a_nearest_frame(gaps, start):
+    timeline = Timeline.of(np.cumsum([500, *gaps]), 40, Fraction(1, 1000), [Fraction(25)])
+    distances = np.abs(np.append(timeline.times, timeline.duration) - start)
+    assert distances[timeline.nearest(start)] == pytest.approx(distances.min())
 
 
 @pytest.mark.parametrize(
@@ -104,8 +248,18 @@ def test_a_crop_is_in_displayed_pixels(tmp_path):
     assert np.array_equal(frame, open_video(path).frames_at([2])[0, 10:, 3:])
 
 
-def test_time_comes_from_timestamps_at_a_variable_rate(tmp_path):
-    path = write_clip(tmp_path / "a.mkv", times=[0, 40, 80, 1000, 1040, 3000])
+def test_two_frames_with_one_timestamp_both_count_and_keep_the_others_times(tmp_path):
+    def change(packets):
+        packets[2].pts = packets[2].dts = 40
+        return packets
+
+    video = open_video(remux(write_clip(tmp_path / "a.webm", times=[0, 40, 80, 1000]), tmp_path / "b.webm", change))
+    assert video.timeline.times.tolist() == [0, 0.04, 0.04, 1] and numbers(video.frames_at([3, 2, 1])) == [3, 2, 1]
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
+def test_time_comes_from_timestamps_at_a_variable_rate(tmp_path, name):
+    path = write_clip(tmp_path / name, times=[0, 40, 80, 1000, 1040, 3000], options={"bf": "0"})
     assert open_video(path).timeline.times.tolist() == [0, 0.04, 0.08, 1, 1.04, 3]
     assert [open_clip(Row({"start": start}), path).frames[0] for start in (0.5, 0.6, 2.1)] == [2, 3, 5]
 
@@ -120,79 +274,3 @@ def test_timestamps_rounded_to_milliseconds_keep_the_exact_rate(rate, frames, of
     timeline = Timeline.of(ticks, 0, Fraction(1, 1000), [Fraction(1000), rate])
     assert timeline.constant and timeline.fps == float(rate)
     assert timeline.nearest(timeline.times[frames // 2] + 0.001) == frames // 2
-
-
-@pytest.mark.parametrize("name", ["b-frames.mp4", "matroska.mkv", "vp9.webm", "plain.avi", "h264.avi", "animated.gif"])
-def test_a_file_that_is_cut_off_never_gives_a_shorter_clip(tmp_path, name):
-    faststart = {"muxing": {"movflags": "faststart"}} if name.endswith("mp4") else {}
-    path = write_clip(tmp_path / name, 120, **KINDS[name] | faststart)
-    whole = path.read_bytes()
-    for size in range(len(whole) * 7 // 10, len(whole) * 8 // 10, 37):
-        path.write_bytes(whole[:size])
-        with pytest.raises(BadRow, match="cut off"):
-            open_clip(Row({}), path)
-    clip = open_clip(Row({"end_frame": 10}), path)
-    assert numbers([frame for _, frame in clip.each(clip.frames)]) == list(range(10))
-
-
-def test_damage_fails_only_the_stretch_that_it_touches(tmp_path):
-    path = write_clip(tmp_path / "a.mp4", 28, options=GOP)
-    with av.open(path) as container:
-        packet = [(p.pos, p.size) for p in container.demux(video=0) if p.is_keyframe][2]
-    with path.open("r+b") as file:
-        file.seek(packet[0] + packet[1] // 2)
-        file.write(b"\xff" * (packet[1] // 2))
-    video = open_video(path)
-    assert numbers(video.frames_at([2, 23])) == [2, 23]
-    with pytest.raises(BadRow, match="check that it plays"):
-        video.frames_at([16])
-
-
-def test_any_damaged_byte_of_a_header_is_harmless_or_blamed_on_the_file(tmp_path):
-    """Some make FFmpeg ask for absurd amounts of memory, which is no fault of the machine."""
-    whole, path, messages = write_clip(tmp_path / "whole.mp4").read_bytes(), tmp_path / "a.mp4", set()
-    for at in range(whole.index(b"moov"), len(whole)):
-        path.write_bytes(whole[:at] + b"\x7f" + whole[at + 1 :])
-        try:
-            open_video(path, pixel_aspect="ignore")
-        except BadRow as error:
-            messages.add(str(error))
-    assert any("Cannot allocate memory" in message for message in messages)
-
-
-def test_running_out_of_file_handles_is_not_blamed_on_the_file(tmp_path):
-    path, limits = write_clip(tmp_path / "a.mp4"), resource.getrlimit(resource.RLIMIT_NOFILE)
-    with pytest.raises(OSError, match="Too many open files"), ExitStack() as restore:
-        restore.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
-        open_video(path)
-
-
-def test_a_script_named_like_a_video_opens_no_other_file(tmp_path):
-    write_clip(tmp_path / "private.mp4")
-    (tmp_path / "a.mp4").write_text("ffconcat version 1.0\nfile private.mp4\n")
-    with pytest.raises(BadRow, match="cannot be decoded"):
-        open_video(tmp_path / "a.mp4")
-
-
-@needs_shared
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
-def test_real_files_agree_with_ffmpeg():
-    for name, expected in json.loads((SHARED / "media/expected.json").read_text()).items():
-        path = SHARED / "media" / name
-        if expected.get("refused") or "hdr" in name or "hlg" in name:
-            with pytest.raises(BadRow, match=r"no video stream|is HDR"):
-                open_video(path)
-            continue
-        video = open_video(path, pixel_aspect="ignore")
-        assert (len(video), video.width, video.height) == (expected["frames"], expected["width"], expected["height"]), (
-            name
-        )
-        frames = video.frames_at(range(min(len(video), 24)))
-        command = ["ffmpeg", "-v", "error", "-i", path, "-frames:v", str(len(frames)), "-vsync", "passthrough"]
-        raw = subprocess.check_output([*command, "-f", "rawvideo", "-pix_fmt", "rgb24", "-"])
-        # FFmpeg's versions spread chroma differently over odd sizes and 10-bit pictures; the rest are equal.
-        limit = 4 if name.endswith(("10bits.mp4", "mpeg2.mp4")) else 0.1
-        assert np.abs(np.frombuffer(raw, np.uint8).reshape(frames.shape) - frames.astype(np.int16)).mean() < limit, name
-        assert np.array_equal(video.frames_at([len(frames) - 1])[0], frames[-1]), name

@@ -62,10 +62,12 @@ class VJepa2:
         pixels = np.empty((len(indices), 3, sizes.crop, sizes.crop), np.float32)
         for index, frame in clip.each(indices.tolist()):
             pixels[indices == index] = square(frame).transpose(2, 0, 1)
-        shown = pixels[spread(len(pixels), min(len(pixels), 6))].transpose(0, 2, 3, 1).round().astype(np.uint8)
+        shown = {
+            f"frame {indices[n]}": pixels[n].transpose(1, 2, 0).round().astype(np.uint8) for n in spread(len(pixels), 6)
+        }
         pixels -= 255 * np.array(sizes.mean, np.float32)[:, None, None]
         pixels /= 255 * np.array(sizes.std, np.float32)[:, None, None]
-        return Prepared({"pixels": pixels}, notes={"frame_indices": indices.tolist()}, pictures=list(shown))
+        return Prepared({"pixels": pixels}, notes={"frame_indices": indices.tolist()}, pictures=shown)
 
     def load(self, device: "torch.device") -> Model:
         from encoders.vjepa2.kernels import kernels_for

@@ -40,7 +40,7 @@ class Kernels:
 
 
 class OneDnnKernels(Kernels):
-    """oneDNN with packed weights. Torch's default is MKL, which is faster with AVX2, but leaves AMD's AVX-512 unused."""
+    """oneDNN with packed weights. Torch's default, MKL, is faster with AVX2, but leaves AMD's AVX-512 unused."""
 
     mlp_tokens = 1024  # keeps the hidden activations in cache
     _queries = 256  # to one block of attention scores, for the same reason

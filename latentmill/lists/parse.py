@@ -1,70 +1,99 @@
-"""From a list's records to its rows, as one Arrow table for each shard."""
+"""From a list's rows to one Arrow table for each shard."""
 
 import json
-import posixpath
+import os
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentmill.lists.sources import Record
+from latentmill.archives.names import compressed_tar
+from latentmill.limits import MAX_DEPTH
+from latentmill.lists.json_records import TOO_DEEP
+from latentmill.lists.record import Listed
 from latentmill.manifest import LISTED, lines
-from latentmill.rows import read_fields, shard_of
+from latentmill.rows import place, shard_of
 
 # A row with a `problem` fails as it is, without a look at its media.
 SCHEMA = LISTED.append(pa.field("problem", pa.string()))
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
-def parse(records: Iterable[Record], shards: int, pixel_aspect: str, root: Path) -> list[pa.Table]:
-    tables, owners = [SCHEMA.empty_table()], []
-    rows = map(_row, records)
-    while batch := list(islice(rows, 65536)):
-        ids, numbers, texts, problems = zip(*batch, strict=True)
-        tables.append(pa.table([ids, numbers, texts, [pixel_aspect] * len(batch), problems], schema=SCHEMA))
-        owners += [shard_of(id or f"line {line}", shards) for id, line in zip(ids, numbers, strict=True)]
-    table = pa.concat_tables(tables).combine_chunks()
-    owner = np.array(owners, np.int64)
-    groups = np.split(np.argsort(owner, kind="stable"), np.bincount(owner, minlength=shards).cumsum()[:-1])
-    return [_settle_duplicates(table.take(group), root) for group in groups]
+def parse(rows: Iterable[Listed], shards: int, pixel_aspect: str, root: Path) -> list[pa.Table]:
+    tables, owners, remaining = [SCHEMA.empty_table()], [], iter(rows)
+    while batch := list(islice(remaining, 4096)):
+        sources, numbers, folders, fields, _ = zip(*batch, strict=True)
+        texts, problems = zip(*map(_as_json, batch), strict=True)
+        ids = [values.get("id") for values in fields]
+        tables.append(
+            pa.table([ids, sources, numbers, texts, folders, [pixel_aspect] * len(batch), problems], schema=SCHEMA)
+        )
+        owners += [shard_of(_owner(row), shards) for row in batch]
+    table, kept = _settle_duplicates(pa.concat_tables(tables).combine_chunks(), root)
+    owner = np.array(owners, np.int64)[kept]
+    groups = np.split(kept[np.argsort(owner, kind="stable")], np.bincount(owner, minlength=shards).cumsum()[:-1])
+    return [table.take(group) for group in groups]
 
 
-def _row(record: Record) -> tuple[str | None, int | None, str, str | None]:
-    fields, problem = read_fields(record.values)
+def _owner(row: Listed) -> str:
+    """The members of a compressed tar share a shard, so that one machine reads it."""
+    return compressed_tar(row.fields.get("target", "")) or row.fields.get("id") or place(row.source, row.line)
+
+
+def _as_json(row: Listed) -> tuple[str, str | None]:
     try:
-        text = _to_json(fields)
-        if "\\ud" in text:  # a caption cut in mid-emoji is not Unicode, and pandas and tokenizers refuse it
-            units = json.dumps(fields, ensure_ascii=False).encode("utf-16", "surrogatepass")
-            text = _to_json(json.loads(units.decode("utf-16", "replace")))
-    except (ValueError, RecursionError):
-        text, problem = "{}", problem or "the row has a number too large or a value too deep for JSON; correct it"
-    return fields.get("id"), record.line, text, record.problem or problem
+        text = _to_json(row.fields)
+    except RecursionError:
+        return "{}", row.problem or TOO_DEEP
+    except ValueError:
+        return "{}", row.problem or "the row has a number too large for JSON; correct it"
+    if len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH and _too_deep(row.fields):
+        return "{}", row.problem or TOO_DEEP
+    if "\\ud" in text:  # a caption cut in mid-emoji is not Unicode, and pandas and tokenizers refuse it
+        units = json.dumps(row.fields, ensure_ascii=False).encode("utf-16", "surrogatepass")
+        text = _to_json(json.loads(units.decode("utf-16", "replace")))
+    return text, row.problem
 
 
-def _settle_duplicates(table: pa.Table, root: Path) -> pa.Table:
-    """Rows with one id count once if they are the same, and all fail if they differ."""
-    counts = pc.value_counts(table["id"].drop_null())
+def _too_deep(fields: dict[str, Any]) -> bool:
+    level: list[Any] = [fields]
+    for _ in range(MAX_DEPTH):
+        inner = (value for outer in level for value in (outer.values() if isinstance(outer, dict) else outer))
+        level = [value for value in inner if isinstance(value, dict | list)]
+    return bool(level)
+
+
+def _settle_duplicates(table: pa.Table, root: Path) -> tuple[pa.Table, np.ndarray]:
+    """Rows with one id count once if they are the same, and all fail if they differ. Also gives those to keep."""
+    counts, kept = pc.value_counts(table["id"].drop_null()), np.ones(len(table), bool)
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-    if not len(repeated):
-        return table
-    shared = pc.is_in(table["id"], repeated)
-    groups: dict[str, list[dict[str, object]]] = {}
-    for row in lines(table.filter(shared)):
-        groups.setdefault(row["id"], []).append(row)
-    kept = []
-    for rows in groups.values():
-        if len({(_resolved(str(row["row"]), root), row["problem"]) for row in rows}) == 1:
-            kept.append(rows[0])
+    shared = np.flatnonzero(np.asarray(pc.is_in(table["id"], repeated)))
+    groups: dict[str, dict[int, dict[str, Any]]] = {}
+    for position, row in zip(shared.tolist(), lines(table.take(shared)), strict=True):
+        groups.setdefault(row["id"], {})[position] = row
+    problems = table["problem"].to_pylist()
+    for group in groups.values():
+        versions = {(row["row"], row["folder"], row["problem"]) for row in group.values()}
+        if len(versions) == 1 or len({(_resolved(text, root / folder), why) for text, folder, why in versions}) == 1:
+            kept[list(group)[1:]] = False
             continue
-        where = ", ".join(str(row["line"]) for row in rows[:10]) + (", …" if len(rows) > 10 else "")
-        problem = f"lines {where} share this id but differ; give each its own 'id', or keep one"
-        kept += [row | {"problem": problem} for row in rows]
-    return pa.concat_tables([table.filter(pc.invert(shared)), pa.Table.from_pylist(kept, SCHEMA)]).sort_by("line")
+        problem = f"{_places(list(group.values()))} share this id but differ; give each its own 'id', or keep one"
+        for position in group:
+            problems[position] = problem
+    return table.set_column(len(LISTED), "problem", pa.array(problems, pa.string())), np.flatnonzero(kept)
 
 
-def _resolved(text: str, root: Path) -> str:
+def _resolved(text: str, folder: Path) -> str:
     fields = json.loads(text)
-    return json.dumps(fields | {"target": posixpath.normpath(root / fields.get("target", ""))}, sort_keys=True)
+    return json.dumps(fields | {"target": os.path.realpath(folder / fields.get("target", ""))}, sort_keys=True)
+
+
+def _places(rows: list[dict[str, Any]]) -> str:
+    more = ", …" if len(rows) > 10 else ""
+    if len({row["source"] for row in rows}) == 1:
+        return f"lines {', '.join(str(row['line']) for row in rows[:10])}{more}"
+    return ", ".join(place(row["source"], row["line"]) or "a folder" for row in rows[:10]) + more

@@ -1,133 +1,181 @@
-"""The kinds of sample list. Each gives a cheap stamp of its state, and its records."""
+"""What a set's `samples` names: list files, folders, archives and videos, alone or by a glob."""
 
-import codecs
-import json
+import glob
 import os
-import reprlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING
 
 from latentmill import files
+from latentmill.archives.archive import Archives
+from latentmill.archives.names import ARCHIVES
 from latentmill.digest import digest
-from latentmill.errors import UsageError
+from latentmill.errors import MissingMedia, UsageError
+from latentmill.lists.annotations import Join
+from latentmill.lists.columns import Columns
+from latentmill.lists.delimited import delimited
+from latentmill.lists.fields import read_fields
+from latentmill.lists.json_records import json_file, json_lines
+from latentmill.lists.parquet import parquet
+from latentmill.lists.record import Listed, Record
+from latentmill.lists.videos import VIDEO_SUFFIXES, loose_video, packed_videos, walk
+from latentmill.media_root import MediaRoot
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".gif")
-_OTHER_VIDEO_SUFFIXES = (".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv", ".mxf", ".3gp", ".ogv")
-JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
+if TYPE_CHECKING:
+    from latentmill.config import SetSettings
 
-
-@dataclass(frozen=True, slots=True)
-class Record:
-    line: int | None
-    values: dict[str, Any]
-    problem: str | None = None
-
-
-class Source(Protocol):
-    stamp: str | None  # taken on opening, before any record is read
-    warnings: list[str]  # filled in while the records are read
-
-    def records(self) -> Iterator[Record]: ...
+_JSON_LINES, _DELIMITED, _PARQUET = (".jsonl", ".ndjson", ".jsonlines"), (".csv", ".tsv"), (".parquet", ".pq")
+_LIST_FILES = (*_JSON_LINES, ".json", *_DELIMITED, *_PARQUET)
+_KINDS = "JSON Lines, a JSON array, CSV, TSV or Parquet"
 
 
-def open_source(path: Path, encoding: str) -> Source:
-    if path.is_dir():
-        return VideoFolder(path, encoding)
-    if not path.is_file():
-        raise UsageError(f"the list {path} does not exist; give a JSON Lines file or a folder of videos")
-    if not path.name.lower().endswith(JSON_LINES_SUFFIXES):
-        raise UsageError(f"the list {path} is not a .jsonl file; give JSON Lines or a folder of videos")
-    return JsonLines(path, encoding)
+class Sources:
+    """Opening takes a cheap stamp of their state, and reads no record."""
 
+    def __init__(self, settings: "SetSettings", archives: Archives) -> None:
+        self._settings = settings
+        self._said: list[str] = []
+        self._left_out = defaultdict[str, list[str]](list)
+        self._base, names = _expand(settings.samples)
+        self.root = self._base if settings.samples.is_dir() else settings.media_root or self._base
+        self.media = MediaRoot(self.root, archives)
+        self._files: dict[str, str | None] = {}  # list files and archives, with their stamps
+        self._videos: dict[str, str | None] = {}  # with their caption files
+        for name in names:
+            self._add(name)
+        self._videos = dict(sorted(self._videos.items()))
+        notes = settings.annotations
+        self.stamp = digest(
+            [
+                [(name, stamp, self._folder(name)) for name, stamp in self._files.items()],
+                [(video, caption and files.stamp(caption)) for video, caption in self._videos.items()],
+                self._videos and self._from_root(self._base),
+                notes and (notes.name, files.stamp(notes)),
+                self.warnings,
+            ]
+        )
 
-class JsonLines:
-    # Python's own json.dumps writes NaN for a gap in a data frame. Infinity is no gap, and stays as text.
-    _decoder = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else name)
+    @property
+    def has_list_files(self) -> bool:
+        return any(map(_is_list_file, self._files))
 
-    def __init__(self, path: Path, encoding: str) -> None:
-        self._path, self._encoding = path, encoding
-        self.stamp = files.stamp(path)
-        self.warnings: list[str] = []
-
-    def records(self) -> Iterator[Record]:
-        lines = _read_text(self._path, self._encoding, growing=True).split("\n")
-        for number, text in enumerate(lines, 1):
-            # Files that were joined with `cat` have a byte order mark wherever one began.
-            if not (text := text.lstrip("\ufeff").strip()):
-                continue
-            try:
-                values = self._decoder.decode(text)
-            except (ValueError, RecursionError) as error:
-                if number == len(lines):
-                    self.warnings.append(
-                        f"{self._path.name} line {number} has no end and is not JSON yet, so it is not a row"
-                    )
-                    continue
-                why = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-                yield Record(number, {}, f"{reprlib.repr(text)} is not JSON ({why}); write one object a line")
-                continue
-            if isinstance(values, dict):
-                yield Record(number, values)
-            else:
-                yield Record(number, {}, f"{reprlib.repr(text)} is not a JSON object; write one object a line")
-
-
-class VideoFolder:
-    def __init__(self, path: Path, encoding: str) -> None:
-        self._encoding = encoding
-        self._left_out: dict[str, list[str]] = {}
-        self._videos = sorted(self._walk(path, "", frozenset()))
-        self.warnings = [
-            f"{path.name}: left out {min(names)!r}{f' and {len(names) - 1} more' if names[1:] else ''}, {why}"
+    @property
+    def warnings(self) -> list[str]:
+        """Complete once the rows are read."""
+        return self._said + [
+            f"{self._settings.samples.name}: left out {_some(names)}, {why}"
             for why, names in sorted(self._left_out.items())
         ]
-        stamps = [(video, caption and files.stamp(caption)) for video, caption in self._videos]
-        self.stamp: str | None = digest([stamps, self.warnings])
 
-    def records(self) -> Iterator[Record]:
-        for video, caption in self._videos:
+    def rows(self) -> Iterator[Listed]:
+        """`columns` describes the list files, or the annotations if there are none."""
+        named, notes = self._settings.columns, self._settings.annotations
+        columns = Columns(named)
+        if not notes:
+            yield from self._listed(columns)
+        else:
+            of_notes = Columns({} if self.has_list_files else named, keys=("id", "target"))
+            join = Join(notes.name, self._records(notes, of_notes), of_notes)
+            yield from join(self._listed(columns))
+            of_notes.check_seen()
+            for lone, what in (
+                (join.lone_videos, "videos without a record"),
+                (join.lone_records, "records without a video"),
+            ):
+                if lone:
+                    self._said.append(f"{notes.name}: {what}, left out: {len(lone):,} ({_some(lone)})")
+        self._said += columns.check_seen()
+
+    def _add(self, name: str) -> None:
+        path = self._base / name
+        if path.is_dir():
+            self._videos.update(walk(path, f"{name}/" if name else "", self._leave_out))
+        elif name.lower().endswith(VIDEO_SUFFIXES):
+            caption = path.with_suffix(".txt")
+            self._videos[name] = str(caption) if caption.is_file() else None
+        elif _is_list_file(name) or name.lower().endswith(ARCHIVES):
+            if path != self._settings.annotations:
+                self._files[name] = files.stamp(path)
+        elif path == self._settings.samples:
+            raise UsageError(
+                f"the list {path} is of no known kind; give {_KINDS} ({' '.join(_LIST_FILES)}), "
+                "a zip or tar archive, or a folder of videos"
+            )
+        elif not name.lower().endswith(".txt"):
+            self._leave_out(name, "as it is no list, archive or video")
+
+    def _listed(self, columns: Columns) -> Iterator[Listed]:
+        encoding, own = self._settings.encoding, Columns({})
+        for name, stamp in self._files.items():
+            path = self._base / name
+            if _is_list_file(name):
+                yield from _read(name, self._folder(name), self._records(path, columns), columns)
+                continue
             try:
-                text = caption and _read_text(Path(caption), self._encoding).lstrip("\ufeff").strip()
-            except UsageError as error:
-                yield Record(None, {"target": video}, str(error))
-            else:
-                yield Record(None, {"target": video, "text": text})
+                listing = self.media.archive(str(path), stamp or "").listing
+            except MissingMedia as error:
+                raise UsageError(str(error)) from None
+            yield from _read(
+                name, self._folder(name), packed_videos(path.name, listing, encoding, self._leave_out), own
+            )
+        videos = (loose_video(video, caption, encoding) for video, caption in self._videos.items())
+        yield from _read(None, self._from_root(self._base), videos, own)
 
-    def _walk(self, folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, str | None]]:
-        """Each video's relative path and its caption file. Links are followed, but not in a circle."""
-        if (real := folder.resolve()) in above:
-            return
-        try:
-            with os.scandir(folder) as listing:
-                entries = [e for e in listing if not e.name.startswith(".") and e.name != "__MACOSX"]
-        except PermissionError:
-            raise UsageError(f"the folder {folder} cannot be listed; check its permissions") from None
-        captions = {e.name[:-4]: e.path for e in entries if e.name.lower().endswith(".txt") and e.is_file()}
-        for entry in entries:
-            if entry.is_dir():
-                yield from self._walk(Path(entry), f"{prefix}{entry.name}/", above | {real})
-            elif entry.name.lower().endswith(VIDEO_SUFFIXES):
-                yield prefix + entry.name, captions.get(entry.name.rpartition(".")[0])
-            elif entry.name.lower().endswith(_OTHER_VIDEO_SUFFIXES):
-                why = f"as only {' '.join(VIDEO_SUFFIXES)} count; name other videos in a JSON Lines list"
-                self._left_out.setdefault(why, []).append(prefix + entry.name)
-            elif entry.is_symlink() and not entry.is_file():
-                why = "as the link leads nowhere; if it is a folder of videos, mount it and run again"
-                self._left_out.setdefault(why, []).append(prefix + entry.name)
+    def _records(self, path: Path, columns: Columns) -> Iterator[Record]:
+        name, encoding, warn = path.name.lower().removesuffix(".gz"), self._settings.encoding, self._said.append
+        if name.endswith(_JSON_LINES):
+            return json_lines(path, encoding, warn)
+        if name.endswith(".json"):
+            return json_file(path, encoding, warn)
+        if name.endswith(_DELIMITED):
+            return delimited(path, encoding, columns)
+        if name.endswith(_PARQUET):
+            return parquet(path, columns, warn)
+        raise UsageError(f"{path} is of no known kind; give {_KINDS} ({' '.join(_LIST_FILES)})")
+
+    def _folder(self, name: str) -> str:
+        """Where the paths in a list file or of an archive start."""
+        return "" if self._settings.media_root and _is_list_file(name) else self._from_root((self._base / name).parent)
+
+    def _from_root(self, folder: Path) -> str:
+        path = (
+            folder.relative_to(self.root)
+            if self.root == self._base
+            else os.path.relpath(folder.resolve(), self.root.resolve())
+        )
+        return "" if str(path) == "." else f"{path}/"
+
+    def _leave_out(self, name: str, why: str) -> None:
+        self._left_out[why].append(name)
 
 
-def _read_text(path: Path, encoding: str, growing: bool = False) -> str:
-    """A file's text with plain line ends. One that is still growing may end in mid-character."""
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(path.read_bytes(), final=not growing)
-    except (FileNotFoundError, PermissionError) as error:
-        raise UsageError(f"{path.name!r} cannot be read: {error.strerror}") from None
-    except UnicodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1 if isinstance(error, UnicodeDecodeError) else 1
+def _expand(samples: Path) -> tuple[Path, list[str]]:
+    """A folder, and what `samples` names in it. A path that exists is no glob, whatever letters it has."""
+    if samples.exists():
+        return (samples, [""]) if samples.is_dir() else (samples.parent, [samples.name])
+    base = next(folder for folder in samples.parents if folder.is_dir())
+    if not glob.has_magic(pattern := str(samples.relative_to(base))):
         raise UsageError(
-            f"line {line} of {path.name!r} is not {encoding} text; save it as UTF-8, "
-            "or name its encoding in the set's `encoding`"
-        ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+            f"the list {samples} does not exist; give a list file, an archive, a folder of videos or a glob"
+        )
+    found = glob.glob(pattern, root_dir=base, recursive=True)  # noqa: PTH207 - unlike Path.glob, it skips hidden files
+    if not (names := sorted(name for name in found if "__MACOSX" not in name.split("/"))):
+        raise UsageError(f"nothing matches {samples}; correct the glob")
+    return base, names
+
+
+def _is_list_file(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(_LIST_FILES)
+
+
+def _read(source: str | None, folder: str, records: Iterable[Record], columns: Columns) -> Iterator[Listed]:
+    if source and not source.isprintable():
+        source = ascii(source)[1:-1]
+    for line, values, problem in records:
+        fields, fault = read_fields(values, columns)
+        yield Listed(source, line, folder, fields, problem or fault)
+
+
+def _some(names: list[str]) -> str:
+    return f"{min(names)!r}{f' and {len(names) - 1:,} more' if names[1:] else ''}"

@@ -7,12 +7,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from latentmill.archives.archive import Archives
 from latentmill.digest import digest
 from latentmill.errors import UsageError
 from latentmill.lists.parse import SCHEMA, parse
-from latentmill.lists.sources import VIDEO_SUFFIXES, Source, open_source
+from latentmill.lists.sources import Sources
+from latentmill.lists.videos import VIDEO_SUFFIXES
+from latentmill.media_root import MediaRoot
 from latentmill.store import SetFolder
 from latentmill.store.layout import to_json
 
@@ -43,6 +47,7 @@ class ListVersion:
 class SampleList:
     version: ListVersion
     data: bytes  # Parquet, with a row group for each shard
+    media: MediaRoot
 
     def shard(self, shard: int) -> pa.Table:
         return self._file.read_row_group(shard)
@@ -59,12 +64,13 @@ def newest_version(folder: SetFolder) -> ListVersion | None:
 
 def read_list(folder: SetFolder, settings: "SetSettings", *, allow_shrink: bool, keep: bool) -> SampleList:
     """The list as it is now. A new version is stored if `keep` is set."""
+    archives = Archives(folder, keep)
     while True:
-        newest, source = newest_version(folder), open_source(settings.samples, settings.encoding)
+        newest, source = newest_version(folder), Sources(settings, archives)
         stamp = _stamp(source, settings)
         if newest and newest.stamp == stamp and (data := folder.samples.load(newest.file, bytes)):
             if _file_name(data) == newest.file:
-                return SampleList(newest, data)
+                return SampleList(newest, data, source.media)
             if keep:
                 folder.storage.delete(f"{folder.samples.path}/{newest.file}")
 
@@ -76,27 +82,27 @@ def read_list(folder: SetFolder, settings: "SetSettings", *, allow_shrink: bool,
             )
         if not keep:
             return parsed
-        unchanged = _stamp(open_source(settings.samples, settings.encoding), settings) == stamp
+        unchanged = _stamp(Sources(settings, archives), settings) == stamp
         version = replace(parsed.version, number=newest.number + 1 if newest else 1, stamp=stamp if unchanged else None)
         folder.mark_format()
         folder.samples.create(version.file, parsed.data)
         if folder.samples.create(f"{version.number:08}.json", to_json(asdict(version))):
-            return SampleList(version, parsed.data)
+            return replace(parsed, version=version)
 
 
-def parse_list(source: Source, settings: "SetSettings") -> SampleList:
+def parse_list(source: Sources, settings: "SetSettings") -> SampleList:
     """A version that has no number yet."""
-    tables = parse(source.records(), settings.shards, settings.pixel_aspect, settings.root)
+    tables = parse(source.rows(), settings.shards, settings.pixel_aspect, source.root)
     if not any(tables):
-        wanted = f"videos ({' '.join(VIDEO_SUFFIXES)})" if settings.samples.is_dir() else "rows"
+        wanted = "rows" if source.has_list_files else f"videos ({' '.join(VIDEO_SUFFIXES)})"
         raise UsageError("; ".join([f"{settings.samples} has no {wanted}", *source.warnings, "add some"]))
     data = _to_parquet(tables)
     sizes, digests = list(map(len, tables)), list(map(_digest, tables))
-    return SampleList(ListVersion(0, None, _file_name(data), sizes, digests, source.warnings), data)
+    return SampleList(ListVersion(0, None, _file_name(data), sizes, digests, source.warnings), data, source.media)
 
 
-def _stamp(source: Source, settings: "SetSettings") -> str:
-    reading = [PARSER_VERSION, settings.samples.name, settings.shards, settings.encoding, settings.pixel_aspect]
+def _stamp(source: Sources, settings: "SetSettings") -> str:
+    reading = [PARSER_VERSION, settings.shards, settings.columns, settings.encoding, settings.pixel_aspect]
     return digest([source.stamp, reading])
 
 
@@ -113,4 +119,10 @@ def _file_name(data: bytes) -> str:
 
 
 def _digest(table: pa.Table) -> str:
-    return digest([column.to_pylist() for column in table.columns])
+    hashed = hashlib.sha256()
+    for column in table.columns:
+        text = column.combine_chunks().cast(pa.large_string()).cast(pa.large_binary())
+        hashed.update(pc.binary_length(text).fill_null(-1).to_numpy().astype("<i8"))
+        together = pa.LargeListArray.from_arrays([0, len(text)], text.fill_null(b""))
+        hashed.update(pc.binary_join(together, pa.scalar(b"", pa.large_binary()))[0].as_py())
+    return hashed.hexdigest()[:32]

@@ -31,13 +31,14 @@ class Clip:
         return ((index, frame[y0:y1, x0:x1]) for index, frame in self.video.each(indices))
 
 
-def open_clip(row: Row, path: Path, color_matrix: str = "tagged") -> Clip:
+def open_clip(row: Row, path: Path, color_matrix: str = "tagged", whole: bool = True) -> Clip:
+    """Without `whole`, a file that is cut off gives what it has."""
     video = open_video(path, pixel_aspect=row.pixel_aspect, color_matrix=color_matrix)
     stretch = row.stretch
     first = stretch.get("start_frame") or video.timeline.nearest(stretch.get("start", 0))
     end = stretch.get("end_frame", len(video) + 1)
-    if video.cut_off and end > len(video):
-        raise BadRow(f"{path.name!r} is cut off after {len(video)} frames; copy it again, or set end_frame")
+    if whole and video.cut_off and end > len(video):
+        raise BadRow(f"{path.name!r} is cut off or damaged after {len(video)} frames; copy it again, or set end_frame")
     end = min(end, len(video))
     if first >= end:
         start = "start_frame" if "start_frame" in stretch else "start"

@@ -2,20 +2,28 @@
 
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
+
+from latentmill.media.hdr import hdr_kind, tone_mapped
+
+_MATRICES = {1: "BT.709", 2: "untagged (BT.601)", 5: "BT.601", 6: "BT.601", 9: "BT.2020"}
 
 
 @dataclass(frozen=True)
 class Picture:
-    """How every frame of a stream is shown, as its first frame decides."""
+    """How every frame of a stream is shown, as its first frame decides: scaled, then turned, then mirrored."""
 
-    scaled: tuple[int, int]  # width and height before turning
-    transposed: bool
-    steps: tuple[int, int]  # -1 where the rows or the columns are then reversed
-    matrix: str | None
+    stored: tuple[int, int]
+    scaled: tuple[int, int]
+    rotation: int  # degrees anticlockwise
+    mirrored: bool
+    colour: str  # how it is stored, in words
+    hdr: str | None
+    matrix: str | None  # overrides the stream's tag
     _reformatter: VideoReformatter = field(default_factory=VideoReformatter)
 
     @classmethod
@@ -26,17 +34,36 @@ class Picture:
         # The display matrix shows the stored pixel (x, y) at (a x + c y, b x + d y).
         display = frame.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(display), np.int32)[:5].tolist() if display else (1, 0, 0, 0, 1)
-        transposed = abs(b) > abs(a)
-        down, across = (b, c) if transposed else (d, a)
-        return cls((width, frame.height), transposed, (-1 if down < 0 else 1, -1 if across < 0 else 1), matrix)
+        rotation = (90 if b < 0 else 270) if abs(b) > abs(a) else (180 if d < 0 else 0)
+        stored = frame.width, frame.height
+        return cls(stored, (width, frame.height), rotation, a * d < b * c, _colour(frame), hdr_kind(frame), matrix)
 
     @property
     def size(self) -> tuple[int, int]:
-        return self.scaled[::-1] if self.transposed else self.scaled
+        return self.scaled[::-1] if self.rotation % 180 else self.scaled
 
     def rgb(self, frame: av.VideoFrame) -> np.ndarray:
-        converted = self._reformatter.reformat(
-            frame, *self.scaled, "rgb24", src_colorspace=self.matrix, interpolation="BICUBIC", threads=1
-        )
-        pixels = converted.to_ndarray()
-        return (pixels.swapaxes(0, 1) if self.transposed else pixels)[:: self.steps[0], :: self.steps[1]]
+        if hdr_kind(frame):
+            converted = tone_mapped(frame, self.scaled)
+        else:
+            converted = self._reformatter.reformat(frame, *self.scaled, "rgb24", **self._conversion)
+        return np.rot90(converted.to_ndarray(), self.rotation // 90)[:, :: -1 if self.mirrored else 1]
+
+    def draw(self, frame: av.VideoFrame, out: np.ndarray) -> None:
+        """As `rgb`, into a contiguous array."""
+        # swscale's vector code may write past a row's end unless rows are whole vectors.
+        if self.rotation or self.mirrored or hdr_kind(frame) or self.scaled[0] % 16:
+            out[:] = self.rgb(frame)
+        else:
+            self._reformatter.reformat_to(frame, av.VideoFrame.from_numpy_buffer(out), **self._conversion)
+
+    @property
+    def _conversion(self) -> dict[str, Any]:
+        return {"src_colorspace": self.matrix, "interpolation": "BICUBIC", "threads": 1}
+
+
+def _colour(frame: av.VideoFrame) -> str:
+    if "yu" not in (name := frame.format.name):
+        return name
+    matrix = _MATRICES.get(frame.colorspace, f"matrix {frame.colorspace}")
+    return f"{name}, {matrix}, {'full' if frame.color_range == ColorRange.JPEG else 'limited'} range"

@@ -82,13 +82,20 @@ def _config() -> "Config":
 @main.command()
 @click.argument("path", type=click.Path(path_type=Path))
 @click.option("--encoder", default="vjepa2", show_default=True, metavar="TYPE", help="The encoder's type.")
+@click.option("--column", multiple=True, metavar="FIELD=NAME", help="Which column is a field, such as target=Clip.")
+@click.option("--encoding", metavar="NAME", help="The list's encoding, if it is not UTF-8.")
+@click.option("--media-root", type=click.Path(path_type=Path), help="Where the list's relative paths start.")
+@click.option("--annotations", type=click.Path(path_type=Path), help="A file of records to join to the videos.")
 @config_option
 @json_option
-def init(path: Path, encoder: str, as_json: bool) -> None:
-    """Write a latentmill.yaml for a list or a folder of videos."""
+def init(path: Path, encoder: str, column: tuple[str, ...], as_json: bool, **settings: Any) -> None:
+    """Write a latentmill.yaml for a list file, a folder of videos, an archive or a quoted glob."""
     from orchestration.cli.init import write_config
 
-    write_config(_config_path(), path, encoder, as_json)
+    if not all("=" in pair for pair in column):
+        raise UsageError("--column takes FIELD=NAME, such as target=Clip")
+    columns = dict(pair.split("=", 1) for pair in column)
+    write_config(_config_path(), {"samples": path, "columns": columns, **settings}, encoder, as_json)
 
 
 @_on_target
@@ -131,6 +138,32 @@ def failures(target: str | None, as_json: bool) -> None:
     from orchestration.cli.failures import show_failures
 
     show_failures(_config(), target, as_json)
+
+
+@main.command()
+@click.argument("what", metavar="FILE|SET/ENCODER")
+@click.option("--id", metavar="ID", help="The row of SET/ENCODER.")
+@click.option("--sheet", type=click.Path(path_type=Path), metavar="OUT.png", help="Draw the frames and the crop.")
+@config_option
+@json_option
+def probe(what: str, id: str | None, sheet: Path | None, as_json: bool) -> None:
+    """Show what the decoder sees in a file, or what an encoder gets of a row. Loads no model."""
+    from latentmill.archives.names import split
+    from latentmill.probe import probe_file, probe_row
+    from orchestration.cli.probe import show_probe
+
+    if sheet and sheet.suffix.lower() != ".png":
+        raise UsageError(f"--sheet writes a picture, and {sheet} is not a .png file")
+    if id is not None:
+        config = _config()
+        asset, *others = config.select(what)
+        if others:
+            raise UsageError(f"{what} has several encoders; name one, such as {asset}")
+        show_probe(id, probe_row(config, asset, id, bool(sheet)), sheet, as_json)
+    elif Path(split(what)[0]).is_file():
+        show_probe(what, probe_file(what, bool(sheet)), sheet, as_json)
+    else:
+        raise UsageError(f"there is no file {what!r}; give a video, or SET/ENCODER with --id")
 
 
 @main.command()

@@ -4,6 +4,7 @@ import re
 
 from latentmill.config import Asset, Config
 from latentmill.manifest import Failure
+from latentmill.rows import place
 from latentmill.status import read_failures, read_status
 from latentmill.store import Store
 from orchestration.cli.terminal import counted, show, show_json
@@ -26,6 +27,7 @@ def show_failures(config: Config, target: str | None, as_json: bool) -> None:
                     set=asset.set,
                     encoder=encoder,
                     id=f.id,
+                    source=f.source,
                     line=f.line,
                     kind=f.kind,
                     message=f.message,
@@ -46,8 +48,7 @@ def _by_cause(asset: Asset, failures: list[Failure]) -> None:
     for (kind, _), group in sorted(causes.items(), key=lambda cause: -len(cause[1])):
         show(f"  {kind}, {counted(len(group), 'row')}")
         for failure in group[:_SHOWN]:
-            line = f" line {failure.line}" if failure.line else ""
             id = f" ({failure.id})" if failure.id else ""
-            show(f"    {asset.settings.samples.name}{line}{id}: {failure.message}")
+            show(f"    {place(failure.source, failure.line) or asset.settings.samples.name}{id}: {failure.message}")
         if len(group) > _SHOWN:
             show(f"    and {len(group) - _SHOWN:,} more, which --json lists")

@@ -1,0 +1,1 @@
+"""Zip and tar archives: naming their members, listing them once, and reading them."""

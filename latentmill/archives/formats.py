@@ -1,0 +1,125 @@
+"""Zip and tar behind one interface."""
+
+import errno
+import io
+import lzma
+import posixpath
+import struct
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Self, cast
+from urllib.parse import quote
+
+from latentmill.archives.names import member_name
+from latentmill.errors import BadRow, MissingMedia
+
+CHUNK = 1 << 20
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error, ValueError, OverflowError)
+
+
+class CutOff(BadRow):
+    """The archive ends too soon. What came before is sound."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """A member, as a walk through its archive meets it."""
+
+    name: str
+    place: int  # what `open` takes; it grows along the archive
+    size: int
+    open: Callable[[], IO[bytes]]
+    link: str | None = None  # the member that it stands for
+
+
+class Zip:
+    streamed = False
+
+    def __init__(self, path: Path) -> None:
+        self._zip = zipfile.ZipFile(path)
+        self.close = self._zip.close
+
+    def walk(self) -> Iterator[Found]:
+        for place, info in enumerate(self._zip.infolist()):
+            # macOS and Linux write UTF-8 without setting the flag that says so.
+            stored = info.filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
+            if not stored.endswith((b"/", b"\\")):
+                yield Found(
+                    _name(stored.decode(errors="surrogateescape")), place, info.file_size, partial(self.open, place)
+                )
+
+    def open(self, place: int) -> IO[bytes]:
+        return self._zip.open(self._zip.infolist()[place])
+
+
+class _Header(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        """tarfile takes a missing or damaged header for the archive's end."""
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if str(error) == "end of file header":
+                raise
+            cut_off = str(error) in ("empty header", "truncated header")
+            raise (EOFError if cut_off else tarfile.ReadError)(error) from None
+
+
+class Tar:
+    def __init__(self, path: Path) -> None:
+        self._tar = tarfile.open(path, tarinfo=_Header, encoding="utf-8")  # noqa: SIM115
+        self._file = cast(IO[bytes], self._tar.fileobj)
+        self.streamed = not isinstance(self._file, io.BufferedReader)  # going back means starting again
+        self.close = self._tar.close
+
+    def walk(self) -> Iterator[Found]:
+        for info in self._tar:
+            folder = posixpath.dirname(info.name) if info.issym() else ""
+            link = _name(posixpath.join(folder, info.linkname)) if info.issym() or info.islnk() else None
+            if info.isreg() or link:
+                yield Found(_name(info.name), info.offset, info.size, partial(self._extract, info), link)
+        # This also reaches the checksum at the end of a compressed stream.
+        while rest := self._file.read(CHUNK):
+            if rest.strip(b"\0"):
+                raise tarfile.ReadError("there is more after its end mark")
+
+    def open(self, place: int) -> IO[bytes]:
+        self._file.seek(place)
+        return self._extract(_Header.fromtarfile(self._tar))
+
+    def _extract(self, info: tarfile.TarInfo) -> IO[bytes]:
+        return cast(IO[bytes], self._tar.extractfile(info))
+
+
+def open_archive(path: Path) -> Zip | Tar:
+    return Zip(path) if path.suffix.lower() == ".zip" else Tar(path)
+
+
+@contextmanager
+def blaming_the_archive(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        raise MissingMedia(f"{what} cannot be read ({error.strerror}); check its permissions") from None
+    except EOFError:
+        raise CutOff(f"{what} is cut off; copy the archive again") from None
+    except RuntimeError as error:
+        why = "is encrypted" if "password" in str(error) else f"cannot be unpacked ({error})"
+        raise BadRow(f"{what} {why}; pack it again as a plain zip or tar") from None
+    except (*_DAMAGE, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
+        why = str(error).partition("\n")[0].rstrip(":")
+        raise BadRow(f"{what} is damaged or cut off ({why}); copy the archive again") from None
+
+
+def _name(stored: str) -> str:
+    """Bytes that are not UTF-8 become %XX, so that the name can be an id."""
+    plain = (quote(c, errors="surrogateescape") if "\udc80" <= c <= "\udcff" else c for c in stored)
+    return member_name(stored if stored.isascii() else "".join(plain))
