@@ -20,6 +20,7 @@ def hevc(parameters):
 
 PLAIN = {
     "b-frames.mp4": {"options": GOP},
+    "no-b-frames.mp4": {"options": GOP | {"bf": "0"}},
     "open-gop.mp4": {"options": GOP | {"x264-params": "scenecut=0:b-adapt=0:open-gop=1"}},
     "intra-refresh.mp4": {"options": {"x264-params": "intra-refresh=1:keyint=7"}},
     "interlaced.mp4": {"options": GOP | {"x264-params": "interlaced=1"}},

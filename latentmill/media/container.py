@@ -9,7 +9,7 @@ from typing import cast
 
 import av
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
 
 from latentmill.errors import BadRow, MissingMedia
@@ -32,6 +32,8 @@ def open_stream(path: Path) -> Iterator[VideoStream]:
         known = "jpeg_pipe" if os.pread(file.fileno(), 3, 0) == b"\xff\xd8\xff" else None
         with av.open("fd:", format=known, container_options=options) as container:
             stream = _what_a_player_picks(container, path.name)
+            for other in container.streams:
+                other.discard = Discard.default if other is stream else Discard.all
             # Without `explode`, decoders paper over damage with grey or repeated blocks.
             stream.cctx.options = {"err_detect": "crccheck+explode", "max_pixels": str(MAX_PIXELS)}
             stream.cctx.thread_count = 1

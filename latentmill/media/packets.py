@@ -52,6 +52,8 @@ def index_packets(stream: VideoStream, break_at: int | None) -> Packets | None:
     if stream.container.format.name == "avi" and stream.cctx.has_b_frames:
         return None
     packets, is_blank = SoundPackets(stream, break_at), shows_nothing(stream)
+    if break_at is None and not is_blank and (tabled := _from_the_table(stream)):
+        return tabled
     shown, keyframes = array("q"), list[tuple[int, int]]()
     latest = _NONE
     last = before = longest = None
@@ -76,6 +78,23 @@ def index_packets(stream: VideoStream, break_at: int | None) -> Packets | None:
         # that was lost may belong between two that are here.
         ticks = ticks[ticks <= _decoded_at(before)] if before else ticks[:0]
     return Packets(ticks, longest.duration or 0, np.array(keyframes), packets.broken, in_order)
+
+
+def _from_the_table(stream: VideoStream) -> Packets | None:
+    """An MP4's table has each packet's decoding time, which spares reading them if that is also when they are shown."""
+    container, entries = container_of(stream), stream.index_entries
+    if not container.format.name.startswith("mov") or stream.cctx.has_b_frames or not 1 < len(entries) == stream.frames:
+        return None
+    ticks, flags, sizes = np.array([(entry.timestamp, entry.flags, entry.size) for entry in entries]).T
+    keyframes = ticks[flags == 1]  # any other flag is of an edit list
+    if flags[0] != 1 or flags.max() > 1 or not sizes.all() or np.diff(ticks).min() <= 0:
+        return None
+    container.seek(int(keyframes[-1]), stream=stream)
+    last = [packet for packet in container.demux(stream) if packet.size]
+    container.seek(int(ticks[0]), stream=stream)
+    if not last or [packet.pts for packet in last] != ticks[-len(last) :].tolist():
+        return None
+    return Packets(ticks, last[-1].duration or 0, np.stack([keyframes, keyframes], 1), cut_off=False)
 
 
 def count_frames(stream: VideoStream, break_at: int | None) -> Packets:
