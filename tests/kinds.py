@@ -46,6 +46,7 @@ PLAIN = {
     "prores.mov": {"codec": "prores", "pixels": "yuv422p10le"},
     "windows.wmv": {"codec": "wmv2", "options": MPEG},  # decord #310: frames depend on which were read before
     "flash.flv": {"codec": "libx264", "options": GOP},
+    "open.ogv": {"codec": "libvpx", "options": {"g": "7"}, "muxing": {"page_duration": "1"}},
     "animated.gif": {"codec": "gif"},
 }
 
@@ -106,6 +107,29 @@ def padded_packets(path):
     return remux(_source(path, **PLAIN["mjpeg.avi"]), path, change)
 
 
+def _inserted(packets, at, data):
+    """A packet of its own, a moment before another."""
+    new = av.Packet(data)
+    new.time_base, new.pts, new.dts = packets[at].time_base, packets[at].pts - 1, packets[at].pts - 1
+    return [*packets[:at], new, *packets[at:]]
+
+
+def hidden_reference(path):
+    """Two-pass VP8 has packets that are decoded but not shown."""
+
+    def change(packets):
+        key = bytes(packets[7])
+        return _inserted(packets, 7, bytes([key[0] & ~0x10]) + key[1:])
+
+    return remux(_source(path, **PLAIN["vp8.webm"]), path, change)
+
+
+def not_coded(path):
+    """XviD writes a packet for each frame that it drops."""
+    source = _source(path, codec="mpeg4", options=MPEG)
+    return remux(source, path, lambda packets: _inserted(packets, 5, b"\0\0\1\xb6\x55\x9f"))
+
+
 def trailer(path):
     """Some phones append data of their own."""
     path.write_bytes(write_clip(path, 40, options=GOP).read_bytes() + b"\0\0\x01\x0a\x0e\0\0\0SEFH" * 9)
@@ -121,6 +145,8 @@ KINDS = {name: partial(write_clip, frames=40, **options) for name, options in PL
     "false-keyframes.mp4": false_keyframes,
     "starts-mid-group.mkv": starts_mid_group,
     "padded-packets.avi": padded_packets,
+    "hidden-reference.webm": hidden_reference,
+    "not-coded.mkv": not_coded,
     "trailer.mp4": trailer,
     "trailer.mkv": trailer,
 }

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.footage import write_footage
 from latentmill.errors import BadRow
 from latentmill.media import open_clip, open_video
 from latentmill.rows import Row
@@ -19,7 +20,9 @@ from tests.clips import numbered_frame, numbers, patch, write_clip
 from tests.kinds import GOP, KINDS, PLAIN
 
 
-@pytest.mark.parametrize("name", ["b-frames.mp4", "matroska.mkv", "vp9.webm", "plain.avi", "h264.avi", "animated.gif"])
+@pytest.mark.parametrize(
+    "name", ["b-frames.mp4", "matroska.mkv", "vp9.webm", "plain.avi", "h264.avi", "animated.gif", "windows.wmv"]
+)
 def test_a_file_that_is_cut_off_never_gives_a_shorter_clip(tmp_path, name):
     faststart = {"muxing": {"movflags": "faststart"}} if name.endswith("mp4") else {}
     path = write_clip(tmp_path / name, 120, **PLAIN[name] | faststart)
@@ -75,7 +78,7 @@ def test_a_script_named_like_a_video_opens_no_other_file(tmp_path, script):
         open_video(tmp_path / "a.mp4")
 
 
-@pytest.mark.parametrize("name", [name for name in KINDS if not name.endswith((".gif", ".wmv", ".flv"))])
+@pytest.mark.parametrize("name", [name for name in KINDS if not name.endswith(".wmv")])
 def test_a_hole_in_a_file_never_gives_a_shorter_clip_or_other_frames(tmp_path, name):
     """As an unfinished download leaves them. Each takes at least one whole packet."""
     path, seeded = KINDS[name](tmp_path / name), random.Random(name)
@@ -92,6 +95,18 @@ def test_a_hole_in_a_file_never_gives_a_shorter_clip_or_other_frames(tmp_path, n
         except BadRow:
             failed += 1
     assert failed
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_a_hole_within_one_packet_fails(tmp_path, codec):
+    path = write_footage(tmp_path / "a.mp4", 0, 256, 144, frames=4, codec=codec)
+    with av.open(path) as container:
+        start, size = next((packet.pos, packet.size) for packet in container.demux(video=0))
+    whole = path.read_bytes()
+    for at in range(start + size // 2, start + size - 520, 97):
+        path.write_bytes(whole[:at] + bytes(512) + whole[at + 512 :])
+        with pytest.raises(BadRow):
+            open_video(path)
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])

@@ -67,6 +67,7 @@ def test_each_format_as_pandas_writes_it(project, name):
         CSV.replace(",,\n", "\n").replace("12,\n", "12.0\n"),
         CSV.replace("id,target,text", " Sample_ID ,VIDEO, Caption").replace(",b.mp4,null", ", b.mp4 ,  null"),
         CSV.replace(",,12,", ",NA,12,null"),
+        CSV.replace("start_frame", "Start Frame"),
         CSV.replace("1.5", '"1,5"'),
         CSV.replace("crop\n", "crop,,\n"),
     ],

@@ -1,5 +1,6 @@
 """Which column is which field."""
 
+import re
 import reprlib
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
@@ -38,13 +39,13 @@ class Columns:
 
     def check_seen(self) -> list[str]:
         """After all records: refuse a named column that none had, and warn of one that seems to trim."""
-        seen = set(map(_plain, self.seen))
+        seen, taken = set(map(_plain, self.seen)), set(map(_plain, self._named.values()))
         for field, column in self._named.items():
             if seen and _plain(column) not in seen:
                 raise UsageError(
-                    f"`columns` names {column!r} as the {field}, but no record has it; {suggest(column, seen)}"
+                    f"`columns` names {column!r} as the {field}, but no record has it; {suggest(column, self.seen)}"
                 )
-        idle = [name for name in _TRIM_NOTHING if name in seen - set(map(_plain, self._named.values()))]
+        idle = [name for name in _TRIM_NOTHING if _plain(name) in seen - taken]
         return [f"the column {name!r} trims nothing; start, start_frame and end_frame do" for name in idle]
 
     def _candidates(self, columns: tuple[str, ...]) -> Mapping[str, list[str]]:
@@ -55,7 +56,7 @@ class Columns:
             return [column for column in columns if _plain(column) in names]
 
         def free(field: str) -> list[str]:
-            return called({field} - taken) or called(set(ALIASES[field]) - taken)
+            return called({_plain(field)} - taken) or called(set(map(_plain, ALIASES[field])) - taken)
 
         found = {
             field: called({_plain(self._named[field])}) if field in self._named else free(field) for field in ALIASES
@@ -71,4 +72,5 @@ def rivals(field: str, candidates: Iterable[str]) -> str:
 
 
 def _plain(column: str) -> str:
-    return column.strip().lower()
+    """`End Frame` and `endFrame` are `end_frame`, but `_id` is not `id`."""
+    return re.sub(r"(?<=[a-z])[ _-](?=[a-z])", "", column.strip().lower())

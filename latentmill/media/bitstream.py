@@ -18,6 +18,13 @@ def shows_nothing(stream: VideoStream) -> Test | None:
     return None
 
 
+def has_a_hole(stream: VideoStream) -> Test | None:
+    """H.264 and HEVC never have three zeros in a row, but their decoders may take a run of them for a picture."""
+    if stream.cctx.name in ("h264", "hevc"):
+        return lambda packet: bytes(256) in bytes(packet).strip(b"\0")
+    return None
+
+
 def nothing_refers_to(stream: VideoStream) -> Test | None:
     """Packets that can be left out without changing any other frame.
 

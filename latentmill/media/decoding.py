@@ -11,7 +11,7 @@ from av.video.frame import PictureType
 from av.video.stream import VideoStream
 
 from latentmill.errors import BadRow
-from latentmill.media.bitstream import nothing_refers_to
+from latentmill.media.bitstream import has_a_hole, nothing_refers_to
 from latentmill.media.container import REMEDY, container_of, open_stream
 from latentmill.media.packets import Packets
 
@@ -72,10 +72,13 @@ class _Pass:
         start = self.packets.keyframes[keyframe, 0]
         number, skipped = int(np.searchsorted(shown, start)), set[int | None]()
         first, disposable = shown[number], None if self.back else nothing_refers_to(stream)
+        holed = has_a_hole(stream)
         for packet in self._packets_from(keyframe, fresh):
             if disposable and packet.pts not in wanted and disposable(packet):
                 skipped.add(packet.pts)
                 continue
+            if holed and holed(packet):
+                raise BadRow(f"{self.name!r} is damaged at frame {number}; {REMEDY}")
             for frame in stream.decode(packet):
                 if keyframe and frame.pts == start and frame.pict_type != PictureType.I:
                     raise BadRow(f"frame {number} of {self.name!r} is marked as a keyframe, but is none; {REMEDY}")

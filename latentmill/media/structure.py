@@ -2,6 +2,7 @@
 
 import mmap
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from av.video.stream import VideoStream
@@ -28,7 +29,15 @@ def first_break(path: Path, stream: VideoStream) -> int | None:
             case "mpegts":
                 return _transport_stream(data)
             case "gif":
-                return None if data[-64:].rstrip(b"\0\r\n").endswith(b"\0;") else len(data)
+                return _gif(data)
+            case "flv":
+                return _chain(data, int.from_bytes(data[5:9]) + 4, _flv_tag)
+            case "ogg":
+                return _chain(data, 0, _ogg_page)
+            case "mxf":
+                return _chain(data, 0, _mxf_item)
+            case "asf":
+                return _asf(data)
     return None
 
 
@@ -101,3 +110,44 @@ def _transport_stream(data: mmap.mmap) -> int | None:
             sound = size * (len(marks) - len(marks.lstrip(b"G")))
             return None if sound == len(data) else min(sound, len(data))
     return None
+
+
+def _gif(data: mmap.mmap) -> int | None:
+    def palette(flags: int) -> int:
+        return 6 << (flags & 7) if flags & 0x80 else 0
+
+    at = 13 + palette(data[10])
+    while at + 10 < len(data) and data[at] in b"!,":
+        at += 2 if data[at] == ord("!") else 11 + palette(data[at + 9])
+        while at < len(data) and data[at]:
+            at += 1 + data[at]
+        at += 1
+    return None if data[at : at + 1] == b";" and len(data) - at < 256 else min(at, len(data))
+
+
+def _asf(data: mmap.mmap) -> int | None:
+    """The data follow the header, and say how long they are unless they were broadcast."""
+    start = int.from_bytes(data[16:24], "little")
+    return len(data) if start + int.from_bytes(data[start + 16 : start + 24], "little") > len(data) else None
+
+
+def _chain(data: mmap.mmap, at: int, length: Callable[[bytes], int]) -> int | None:
+    """Of units that each begin with their length, which is 0 for bytes that are no unit."""
+    while at < len(data) and (step := length(data[at : at + 282])):
+        at += step
+    return None if at == len(data) else min(at, len(data))
+
+
+def _flv_tag(head: bytes) -> int:
+    return 15 + int.from_bytes(head[1:4]) if head[0] in (8, 9, 18) else 0
+
+
+def _ogg_page(head: bytes) -> int:
+    return 27 + head[26] + sum(head[27 : 27 + head[26]]) if head.startswith(b"OggS") and head[26:] else 0
+
+
+def _mxf_item(head: bytes) -> int:
+    if not head.startswith(b"\x06\x0e\x2b\x34") or not head[16:]:
+        return 0
+    more = max(0, head[16] - 0x80)
+    return 17 + more + (int.from_bytes(head[17 : 17 + more]) if more else head[16])
