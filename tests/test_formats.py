@@ -208,3 +208,8 @@ def test_a_line_over_the_limit_fails_alone_and_takes_little_memory(project, name
     plan, kilobytes = subprocess.check_output(command, cwd=project.folder, text=True).splitlines()
     assert json.loads(plan)["rows"] == 2 and int(kilobytes) < 400_000
     assert "over 16 MiB" in project.rows()[0]
+
+
+def test_an_array_may_be_one_long_line_but_a_record_has_the_limit(project):
+    big, small = project.rows(json.dumps([{"video": "a.mp4", "text": "x" * 2**24}, {"video": "b.mp4"}]), "a.json")
+    assert "over 16 MiB" in big and small["id"] == "b.mp4"

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentmill.archives.names import compressed_tar
-from latentmill.limits import MAX_DEPTH
+from latentmill.limits import MAX_DEPTH, MAX_LINE_BYTES
 from latentmill.lists.json_records import TOO_DEEP
 from latentmill.lists.record import Listed
 from latentmill.manifest import LISTED, lines
@@ -51,6 +51,11 @@ def _as_json(row: Listed) -> tuple[str, str | None]:
         return "{}", row.problem or TOO_DEEP
     except ValueError:
         return "{}", row.problem or "the row has a number too large for JSON; correct it"
+    if (
+        len(text) > MAX_LINE_BYTES
+        and len(json.dumps(row.fields, ensure_ascii=False).encode(errors="replace")) > MAX_LINE_BYTES
+    ):
+        return "{}", row.problem or f"the record is over {MAX_LINE_BYTES >> 20} MiB; keep big values in files"
     if len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH and _too_deep(row.fields):
         return "{}", row.problem or TOO_DEEP
     if "\\ud" in text:  # a caption cut in mid-emoji is not Unicode, and pandas and tokenizers refuse it
