@@ -79,6 +79,8 @@ class Fetcher:
             for packed in needs:
                 reserved.enter_context(self._using(packed))
                 self._wanted[packed] -= 1
+            while self._room < 0 and (idle := [packed for packed in self._held if not self._in_use[packed]]):
+                self._let_go(idle[-1])
         return reserved
 
     @contextmanager
@@ -137,7 +139,7 @@ class Fetcher:
     def _copy(self, archive: Archive, packed: Packed) -> Path:
         copy = self._scratch.folder / f"member-{uuid4().hex}"
         try:
-            with archive.open(packed.place, packed.name) as member, copy.open("xb") as file:
+            with copy.open("xb") as file, archive.open(packed.place, packed.name) as member:
                 shutil.copyfileobj(member, file, CHUNK)
         except BaseException:
             copy.unlink(missing_ok=True)
@@ -157,7 +159,7 @@ class Fetcher:
         finally:
             with self._lock:
                 self._in_use[packed] -= 1
-                if not self._in_use[packed] and (self._room < 0 or not self._wanted[packed]):
+                if not self._in_use[packed] and not self._wanted[packed]:
                     self._let_go(packed)
 
     def _let_go(self, packed: Packed) -> None:

@@ -13,6 +13,7 @@ from latentmill.files import File
 
 def not_there(path: str) -> MissingMedia:
     origin = "" if path.startswith("/") else ", which starts at the list's folder or the set's media_root"
+    origin += ", with / between folders" if "\\" in path else ""
     return MissingMedia(f"there is no file {split(path)[0]!r}; put it there or correct the path{origin}")
 
 

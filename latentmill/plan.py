@@ -14,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentmill.archives.names import split
 from latentmill.config import Asset
 from latentmill.contract import Contract, member_key
 from latentmill.encoder import Inputs
-from latentmill.errors import BadRow
+from latentmill.errors import BadRow, RowError
 from latentmill.files import File, same_size
 from latentmill.lists.versions import SampleList
 from latentmill.manifest import LISTED, OUTCOME, SCHEMA, Manifest, Outcome, lines, listed_row
@@ -143,7 +144,7 @@ class Planner:
         """The files that a row reads, from the set's root. Opens none."""
         try:
             return list(_paths(task.row, self.asset.encoder.encoder.parts(task.row)).values())
-        except BadRow:
+        except RowError:
             return []
 
     def _same_member(self, listed: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
@@ -168,8 +169,9 @@ class Planner:
         touched = ~gone & ~_equal(now, stamps)
         resized = touched.copy()
         if touched.any():
-            pairs = zip(now.filter(touched).to_pylist(), stamps.filter(touched).to_pylist(), strict=True)
-            resized[touched] = [not same_size(*pair) for pair in pairs]
+            # An archive's size says nothing of any one member.
+            each = zip(*(column.filter(touched).to_pylist() for column in (paths, now, stamps)), strict=True)
+            resized[touched] = [not (split(path)[1] or same_size(new, old)) for path, new, old in each]
             kept = [paths, stamps, pc.if_else(touched, None, hashes)]
             files = pa.ListArray.from_arrays(
                 files.offsets, pa.StructArray.from_arrays(kept, type=files.type.value_type)

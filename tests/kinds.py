@@ -130,6 +130,33 @@ def not_coded(path):
     return remux(source, path, lambda packets: _inserted(packets, 5, b"\0\0\1\xb6\x55\x9f"))
 
 
+def trimmed_open_group(path):
+    """`ffmpeg -ss -c copy` keeps the frames that need the group before, at times below 0."""
+
+    def change(packets):
+        start = [number for number, packet in enumerate(packets) if packet.is_keyframe][1]
+        zero = packets[start].pts
+        for order, packet in enumerate(packets[start:]):
+            packet.pts, packet.dts = packet.pts - zero, packet.dts - zero
+            packet.rescale_ts(av.AVRational(1, 90_000))
+            if path.suffix == ".ts" and packet.dts <= 0:  # as the command does where times may not go back
+                packet.pts, packet.dts = max(packet.pts, order), order
+            yield packet
+
+    codec = PLAIN["mpeg2.mp4" if path.suffix == ".ts" else "open-gop.mp4"]
+    first = 9 if path.suffix == ".ts" else 7
+    source = write_clip(path.with_name("source.mp4"), 40 + first, first=256 - first, **codec)
+    return remux(source, path, change, muxing={"avoid_negative_ts": "disabled"})
+
+
+def joined(path, second_starts=2000):
+    """Segments of a transport stream, joined with `cat`."""
+    times = range(1000, 3000, 100), range(1000 + second_starts, 3000 + second_starts, 100)
+    parts = [write_clip(path, options=GOP, times=part, first=20 * n).read_bytes() for n, part in enumerate(times)]
+    path.write_bytes(b"".join(parts))
+    return path
+
+
 def trailer(path):
     """Some phones append data of their own."""
     path.write_bytes(write_clip(path, 40, options=GOP).read_bytes() + b"\0\0\x01\x0a\x0e\0\0\0SEFH" * 9)
@@ -147,6 +174,10 @@ KINDS = {name: partial(write_clip, frames=40, **options) for name, options in PL
     "padded-packets.avi": padded_packets,
     "hidden-reference.webm": hidden_reference,
     "not-coded.mkv": not_coded,
+    "trimmed-open-group.mkv": trimmed_open_group,
+    "trimmed-open-group.ts": trimmed_open_group,
+    "joined.ts": joined,
+    "joined-recordings.ts": partial(joined, second_starts=0),
     "trailer.mp4": trailer,
     "trailer.mkv": trailer,
 }

@@ -1,5 +1,6 @@
 """Videos in zip and tar archives, and annotations joined to them."""
 
+import hashlib
 import io
 import json
 import random
@@ -128,6 +129,8 @@ def test_a_changed_member_is_encoded_again_and_no_other(toy):
     toy.set["samples"] = pack(toy.folder / "a.zip", members).name
     toy.mill()
     pack(toy.folder / "a.zip", members | {"1.mp4": b"12345678"})
+    assert toy.mill(limit=0) == counts(pending=3)
+    assert len(toy.open(partial=True)) == 3
     assert toy.planned_run() == counts(encoded=1, reused=2)
     assert toy.features()["a.zip::1.mp4"] == list(b"12345678")
 
@@ -143,7 +146,13 @@ def test_a_row_that_moves_to_another_tar_is_served_once_and_as_it_is_now(toy):
 
 def test_a_link_reaches_only_the_archives_own_members(toy):
     (private := toy.folder / "private.mp4").write_bytes(b"private!")
-    members = {"x/a.mp4": b"12345678", "x/b.mp4": "a.mp4", "out.mp4": str(private), "up.mp4": "../private.mp4"}
+    members = {
+        "x/a.mp4": b"12345678",
+        "x/b.mp4": "link",
+        "x/link": "a.mp4",
+        "out.mp4": str(private),
+        "up.mp4": "../private.mp4",
+    }
     toy.set["samples"] = f"data/{pack(toy.folder / 'data/a.tar', members).name}"
     assert toy.planned_run() == counts(encoded=1, reused=1, failed=2)
     assert list(toy.features().values()) == [list(b"12345678")] * 2
@@ -163,6 +172,59 @@ def test_a_damaged_archive_is_a_failure_and_gives_no_wrong_bytes(toy, name, harm
     assert all(found == list(members[id.split("::")[1]][-8:]) for id, found in toy.features(partial=True).items())
     (toy.folder / name).write_bytes(whole)
     assert toy.mill()["failed"] == 0 and len(toy.open()) == 6
+
+
+def test_a_compressed_tar_whose_end_is_zeros_gives_no_wrong_bytes(project):
+    members = {name: data.hex().encode() for name, data in noise(4, size=2000).items()}
+    whole = (path := pack(project.folder / "a.tgz", members)).read_bytes()
+    for size in range(len(whole) // 4, len(whole) - 99, 97):
+        path.write_bytes(whole[:size].ljust(len(whole), b"\0"))
+        for name, entry in listing.Listing.of(path).entries.items():
+            assert entry.problem or entry.sha256 == hashlib.sha256(members[name]).hexdigest()
+
+
+def test_a_hard_link_keeps_what_it_was_linked_to(tmp_path):
+    with tarfile.open(pack(tmp_path / "a.tar", {"a.mp4": b"old"}), "a") as archive:
+        link = tarfile.TarInfo("b.mp4")
+        link.type, link.linkname = tarfile.LNKTYPE, "a.mp4"
+        archive.addfile(link)
+        archive.addfile(tarfile.TarInfo("a.mp4"))
+    assert {name: entry.size for name, entry in listing.Listing.of(tmp_path / "a.tar").entries.items()} == {
+        "a.mp4": 0,
+        "b.mp4": 3,
+    }
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tgz"])
+def test_only_captions_are_kept_in_a_listing(tmp_path, name):
+    members = {"a.txt": b"x" * 99_999, "a.mp4": b"", "poses.txt": b"x" * 99_999, "readme.txt": b"x"}
+    entries = listing.Listing.of(pack(tmp_path / name, members)).entries
+    assert {name: entry.text for name, entry in entries.items() if entry.text} == {"a.txt": members["a.txt"]}
+
+
+def test_many_rows_of_one_big_member_unpack_it_once(toy, passes):
+    pack(toy.folder / "a.tgz", noise(1))
+    toy.config["scratch"]["max_gb"] = 0.00003
+    toy.list(*({"id": str(n), "target": "a.tgz::0.mp4", "start": n} for n in range(9)))
+    assert toy.mill() == counts(encoded=9) and passes["read"] == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "joined"),
+    [
+        ("train/1.mp4", True),
+        ("/data/set/train/1.mp4", True),
+        ("train\\1.avi", True),
+        ("1.mp4", True),
+        ("val/1.mp4", False),
+        ("val.zip::set/train/1.mp4", False),
+    ],
+)
+def test_a_record_never_lands_on_a_video_in_another_folder(project, key, joined):
+    pack(project.folder / "a.zip", {"set/train/1.mp4": b"", "other.mp4": b""})
+    project.list({"id": key}, {"id": "other"}, name="notes.jsonl")
+    project.set["annotations"] = "notes.jsonl"
+    assert len(project.rows(name="a.zip")) == 1 + joined
 
 
 def test_a_member_larger_than_scratch_is_refused_by_name(toy):

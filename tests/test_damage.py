@@ -97,6 +97,34 @@ def test_a_hole_in_a_file_never_gives_a_shorter_clip_or_other_frames(tmp_path, n
     assert failed
 
 
+@pytest.mark.parametrize(
+    "name", ["b-frames.mp4", "no-b-frames.mp4", "fragmented.mp4", "matroska.mkv", "hevc.mp4", "vp9.webm"]
+)
+def test_a_damaged_first_keyframe_is_not_taken_for_a_late_start(tmp_path, name):
+    whole = (path := KINDS[name](tmp_path / name)).read_bytes()
+    with av.open(path) as container:
+        first = bytes(next(container.demux(video=0)))
+    path.write_bytes(whole.replace(first, bytes(len(first))))
+    with pytest.raises(BadRow):
+        open_clip(Row({}), path)
+
+
+def test_a_damaged_fragment_renumbers_nothing(tmp_path):
+    whole = (path := KINDS["fragmented.mp4"](tmp_path / "a.mp4")).read_bytes()
+    at = whole.index(b"traf", whole.index(b"traf") + 4) - 4
+    path.write_bytes(whole[:at] + bytes(32) + whole[at + 32 :])
+    with pytest.raises(BadRow, match="cut off or damaged"):
+        open_clip(Row({}), path)
+
+
+def test_packets_lost_from_a_transport_stream_are_no_seam(tmp_path):
+    whole = (path := KINDS["transport.ts"](tmp_path / "a.ts")).read_bytes()
+    middle = len(whole) // 376 * 188
+    path.write_bytes(whole[:middle] + whole[middle + 188 * 9 :])
+    with pytest.raises(BadRow, match="cut off or damaged"):
+        open_clip(Row({}), path)
+
+
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
 def test_a_hole_within_one_packet_fails(tmp_path, codec):
     path = write_footage(tmp_path / "a.mp4", 0, 256, 144, frames=4, codec=codec)

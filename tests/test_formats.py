@@ -89,10 +89,15 @@ def test_any_caption_survives_csv(tmp_path_factory, captions, delimiter, quoting
     assert read == [[target, caption if caption.strip() else ""] for target, caption in rows]
 
 
-@given(st.lists(st.text(st.sampled_from('ab ,"'), max_size=6), max_size=8))
-def test_no_stray_quote_swallows_another_line(tmp_path_factory, captions):
+@given(
+    st.lists(st.text(st.sampled_from('ab ,"'), max_size=6), max_size=8), st.permutations(["{n}.ts", "{caption}", "7"])
+)
+def test_no_stray_quote_swallows_another_line(tmp_path_factory, captions, order):
     path = tmp_path_factory.getbasetemp() / "stray.csv"
-    path.write_text("video,text\n" + "".join(f"{n}.mp4,{caption}\n" for n, caption in enumerate(captions)))
+    line = ",".join(order) + "\n"
+    captions = [c.replace(",", "") if order.index("{caption}") < order.index("{n}.ts") else c for c in captions]
+    header = line.replace("{n}.ts", "video").replace("7", "start").format(caption="text")
+    path.write_text(header + "".join(line.format(n=n, caption=caption) for n, caption in enumerate(captions)))
     assert [record.line for record in delimited(path, "utf-8", Columns({}))] == list(range(2, len(captions) + 2))
 
 
@@ -101,6 +106,11 @@ def test_a_malformed_csv_line_fails_alone(project):
     assert "stray quote" in rows[0] and "3 cells for 2 columns" in rows[1] and "has no target" in rows[4]
     assert rows[2]["text"] == '5" nail'
     assert project.rows('video\ttext\na.mp4\t"Hi" she said\n', "a.tsv")[0]["text"] == '"Hi" she said'
+
+
+def test_a_line_break_in_a_caption_between_two_paths_is_no_stray_quote(project):
+    [row] = project.rows('id,video,text,mask\na,a.mp4,"one\ntwo",m.mp4\n', "a.csv")
+    assert row["text"] == "one\ntwo"
 
 
 def test_lists_in_other_csv_columns_are_json_and_the_rest_stays_text(project):
@@ -128,7 +138,8 @@ def test_parquet_values_become_json(project):
     [
         ("a.csv", "video,path\na,b\n", "line 1: 'video' and 'path' could each be the target"),
         ("a.csv", "Clip;Words\na.mp4;b\n", "has no target, only ['Clip', 'Words']; call that column 'target', or"),
-        ("a.csv", "a.mp4,a dog\nb.mp4,a cat\n", "line 1 has no target"),
+        ("a.csv", "a.mp4,a dog\nb.mp4,a cat\n", "line 1 is a row, with no header above it"),
+        ("a.csv", "a.mp4,a dog\nvideo,text\nz.mp4,a cat\n", "line 1 is a row"),
         ("a.csv", "video,x,x\na.mp4,1,2\n", "two columns called 'x'"),
         ("a.csv", "video\né.mp4".encode("cp1252"), "line 2 of 'a.csv' is not utf-8"),
         ("a.csv", "video\na.mp4\n".encode("utf-16"), "line 1 of 'a.csv' is not utf-8"),

@@ -114,6 +114,7 @@ def test_a_folder_has_a_row_for_each_video_below_it(project):
         project.clip(f"videos/{name}")
     videos = project.folder / "videos"
     (videos / "a.txt").write_bytes(b"\xef\xbb\xbfa dog\r\n")
+    (videos / "itself").symlink_to("itself")
     (videos / "sub dir/loop").symlink_to(videos)
     (videos / os.fsdecode(b"\xff.mp4")).touch()
     project.set["samples"] = "videos"

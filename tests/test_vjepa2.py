@@ -58,6 +58,8 @@ def test_features_equal_the_stock_models(tiny, tmp_path, each_kernel, options, f
 
 
 def test_bfloat16_is_close_and_still_stored_as_float32(tiny, tmp_path, each_kernel):
+    if kernels._onednn_is_faster() and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("oneDNN has bfloat16 only on the CPUs that it is chosen for")
     paths = [write_clip(tmp_path / "a.mp4")]
     [exact], [fast] = encode(tiny, paths), encode(tiny, paths, precision="bfloat16")
     assert fast.dtype == np.float32 and 1e-4 < error(fast, torch.from_numpy(exact)) < 0.05

@@ -28,6 +28,7 @@ class Archive:
         self._reader: Zip | Tar | None = None
         self.lock = threading.RLock()
         self._last_place = -1
+        self._hashes: dict[int, str] = {}
 
     @property
     def listing(self) -> Listing:
@@ -47,8 +48,11 @@ class Archive:
     def sha256(self, member: str) -> str:
         if (entry := self.entry(member)).sha256:
             return entry.sha256
-        with self.open(entry.place, member) as file:
-            return sha256(file)
+        with self.lock:
+            if entry.place not in self._hashes:
+                with self.open(entry.place, member) as file:
+                    self._hashes[entry.place] = sha256(file)
+            return self._hashes[entry.place]
 
     def on_the_way_to(self, place: int) -> list[int]:
         """The places of the members that have to be unpacked to reach this one."""
@@ -80,7 +84,7 @@ class Archives:
             return self._recent(path, stamp)
 
     def _listing(self, path: Path, stamp: str) -> Listing:
-        name, folder = f"archives/{digest([path.name, stamp])}.parquet", self._folder
+        name, folder = f"archives/{digest([str(path.resolve()), stamp])}.parquet", self._folder
         if data := self._unkept.get(name) or (folder and folder.samples.load(name, bytes)):
             with suppress(ValueError, OSError):
                 return Listing.from_bytes(data)

@@ -36,6 +36,7 @@ class Found:
     size: int
     open: Callable[[], IO[bytes]]
     link: str | None = None  # the member that it stands for
+    symbolic: bool = False
 
 
 class Zip:
@@ -48,7 +49,7 @@ class Zip:
     def walk(self) -> Iterator[Found]:
         for place, info in enumerate(self._zip.infolist()):
             # macOS and Linux write UTF-8 without setting the flag that says so.
-            stored = info.filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
+            stored = info.orig_filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
             if not stored.endswith((b"/", b"\\")):
                 yield Found(
                     _name(stored.decode(errors="surrogateescape")), place, info.file_size, partial(self.open, place)
@@ -83,7 +84,7 @@ class Tar:
             folder = posixpath.dirname(info.name) if info.issym() else ""
             link = _name(posixpath.join(folder, info.linkname)) if info.issym() or info.islnk() else None
             if info.isreg() or link:
-                yield Found(_name(info.name), info.offset, info.size, partial(self._extract, info), link)
+                yield Found(_name(info.name), info.offset, info.size, partial(self._extract, info), link, info.issym())
         # This also reaches the checksum at the end of a compressed stream.
         while rest := self._file.read(CHUNK):
             if rest.strip(b"\0"):

@@ -2,20 +2,22 @@
 
 import hashlib
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from latentmill.archives.formats import CHUNK, CutOff, Found, blaming_the_archive, open_archive
+from latentmill.archives.formats import CHUNK, CutOff, Found, Tar, Zip, blaming_the_archive, open_archive
 from latentmill.errors import BadRow
 from latentmill.limits import MAX_LINE_BYTES
 
+_SHORT_TEXT = 1 << 16
+_MOST_LINKS = 40  # in a chain, as in Linux
 _SCHEMA = pa.schema(
     {
         "name": pa.string(),
@@ -45,24 +47,25 @@ class Listing:
     def of(cls, path: Path) -> "Listing":
         """Of members with one name the last counts, as it would after unpacking."""
         entries: dict[str, Entry] = {}
-        links, streamed, damage = {}, False, None
+        links, streamed, damage, last = dict[str, str](), False, None, -1
         try:
             with blaming_the_archive(repr(path.name)), closing(open_archive(path)) as archive:
                 streamed = archive.streamed
                 for found in archive.walk():
-                    if found.link:
+                    last = found.place
+                    links.pop(found.name, None)
+                    if found.link and (found.symbolic or found.link not in entries):
                         links[found.name] = found.link
                     else:
-                        links.pop(found.name, None)
-                        entries[found.name] = _entry(found, hashed=True) if streamed else _entry_or_problem(found)
+                        entries[found.name] = entries[found.link] if found.link else _entry(found, streamed)
+                _settle_captions(entries, archive)
         except BadRow as error:
             damage = str(error)
-            if streamed and not isinstance(error, CutOff):  # its only checksum is of the whole
-                entries = {name: entry._replace(problem=damage) for name, entry in entries.items()}
-        for name, link in links.items():
-            nowhere = f"{name!r} is a link to {link!r}, which is not in the archive; pack the file itself"
-            entries[name] = entries.get(link) or Entry(0, 0, problem=nowhere)
-        return cls(entries, damage)
+            # A compressed tar's only checksum is of the whole. If it is cut off, the next header vouches for a member.
+            for name, entry in entries.items():
+                if streamed and (entry.place == last or not isinstance(error, CutOff)):
+                    entries[name] = entry._replace(problem=damage)
+        return cls(entries | {name: _follow(name, links, entries) for name in links}, damage)
 
     @cached_property
     def streamed_places(self) -> list[int]:
@@ -91,21 +94,45 @@ def sha256(file: IO[bytes], start: bytes = b"") -> str:
     return hashed.hexdigest()
 
 
-def _entry(found: Found, hashed: bool) -> Entry:
-    if not (hashed or _is_caption(found)):
-        return Entry(found.place, found.size)
+def _entry(found: Found, streamed: bool) -> Entry:
+    """A short text is read now, since it may turn out to be a caption, and going back can be slow."""
+    short_text = found.name.lower().endswith(".txt") and found.size <= _SHORT_TEXT
+    if not streamed:
+        return (
+            _with_text(Entry(found.place, found.size), found.name, found.open)
+            if short_text
+            else Entry(found.place, found.size)
+        )
     with found.open() as file:
-        text = file.read(MAX_LINE_BYTES + 1) if _is_caption(found) else None
-        return Entry(found.place, found.size, sha256(file, text or b"") if hashed else None, text)
+        text = file.read() if short_text else None
+        return Entry(found.place, found.size, sha256(file, text or b""), text)
 
 
-def _entry_or_problem(found: Found) -> Entry:
+def _settle_captions(entries: dict[str, Entry], archive: Zip | Tar) -> None:
+    """Keep the texts that lie beside another file of their stem, and no others."""
+    texts = [name for name in entries if name.lower().endswith(".txt")]
+    stems = {name.rpartition(".")[0] for name in entries.keys() - texts}
+    for name in texts:
+        if name[:-4] not in stems:
+            entries[name] = entries[name]._replace(text=None)
+        elif entries[name].size > _SHORT_TEXT:
+            entries[name] = _with_text(entries[name], name, partial(archive.open, entries[name].place))
+
+
+def _with_text(entry: Entry, name: str, open_it: Callable[[], IO[bytes]]) -> Entry:
     try:
-        with blaming_the_archive(repr(found.name)):
-            return _entry(found, hashed=False)
+        with blaming_the_archive(repr(name)), open_it() as file:
+            return entry._replace(text=file.read(MAX_LINE_BYTES + 1))
     except BadRow as error:
-        return Entry(found.place, found.size, problem=str(error))
+        return entry._replace(problem=str(error))
 
 
-def _is_caption(found: Found) -> bool:
-    return found.name.lower().endswith(".txt")
+def _follow(name: str, links: Mapping[str, str], entries: Mapping[str, Entry]) -> Entry:
+    target = name
+    for _ in range(_MOST_LINKS):
+        target = links.get(target, target)
+    if target in links or target not in entries:
+        return Entry(
+            0, 0, problem=f"{name!r} is a link to {target!r}, which is not in the archive; pack the file itself"
+        )
+    return entries[target]

@@ -1,6 +1,6 @@
 """Joining a file of records to the videos that they name."""
 
-import posixpath
+import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -22,54 +22,66 @@ class Join:
         self.lone_records: list[str] = []
 
     def __call__(self, listed: Iterable[Listed]) -> Iterator[Listed]:
-        rows, named = list(listed), []
-        by_id, by_path, by_stem = (defaultdict[str, set[str]](set) for _ in range(3))
-        for fields in (row.fields for row in rows if "id" in row.fields and "target" in row.fields):
-            by_id[fields["id"]].add(fields["id"])
-            by_path[_path(fields["target"])].add(fields["id"])
-            by_stem[_stem(fields["target"])].add(fields["id"])
+        rows = list(listed)
+        videos, joined = _Videos(rows), defaultdict[str, list[dict[str, Any]]](list)
+        ambiguous, told = dict[str, str](), set[int]()
         for record in self._records:
             fields, problem = read_fields(record.values, self._columns)
-            if "id" in fields and not record.problem:  # what else is wrong with its fields does not matter
-                key = fields["id"]
-                named.append((record, key, by_id.get(key) or by_path.get(member_name(key)) or set()))
-            else:
+            if record.problem or "id" not in fields:  # what else is wrong with its fields does not matter
                 yield Listed(self._source, record.line, "", {}, record.problem or problem)
-
-        exactly_named = {id for _, _, ids in named for id in ids}
-        joined, ambiguous = defaultdict[str, list[dict[str, Any]]](list), dict[str, str]()
-        for record, key, ids in named:
-            # A record of train/1.mp4, which is not here, must not land on val/1.mp4, which has its own.
-            ids = ids or by_stem.get(_stem(key), set()) - (exactly_named if "/" in key else set())
-            if not ids:
-                self.lone_records.append(key)
-            elif len(ids) > 1:
-                ambiguous |= dict.fromkeys(ids, _fits_several(place(self._source, record.line), key, ids))
-            else:
-                joined[min(ids)].append(
-                    {name: value for name, value in record.values.items() if value not in (None, "")}
-                )
-
+            elif not (ids := videos.named(fields["id"])):
+                self.lone_records.append(fields["id"])
+            elif len(ids) == 1:
+                joined[min(ids)].append({name: v for name, v in record.values.items() if v not in (None, "")})
+            elif id(ids) not in told:  # a million records may name the same million videos
+                told.add(id(ids))
+                ambiguous |= dict.fromkeys(ids, _fits_several(place(self._source, record.line), fields["id"], ids))
         for row in rows:
-            id = row.fields.get("id")
-            if id is None or id in ambiguous:
-                yield row._replace(problem=row.problem or ambiguous[id or ""])
-            elif id in joined:
-                yield row._replace(fields=row.fields | {"annotations": joined[id]})
+            if (name := row.fields.get("id")) is None:
+                yield row
+            elif name in ambiguous:
+                yield row._replace(problem=row.problem or ambiguous[name])
+            elif name in joined:
+                yield row._replace(fields=row.fields | {"annotations": joined[name]})
             else:
-                self.lone_videos.append(id)
+                self.lone_videos.append(name)
 
 
-def _path(target: str) -> str:
-    return split(target)[1] or member_name(target)
+class _Videos:
+    """Videos by whatever a record may call them."""
+
+    def __init__(self, rows: Iterable[Listed]) -> None:
+        self._by_id, self._by_path, self._by_end, self._by_whole = (defaultdict[str, set[str]](set) for _ in range(4))
+        for fields in (row.fields for row in rows if "id" in row.fields and "target" in row.fields):
+            id, (archive, member) = fields["id"], split(fields["target"])
+            self._by_id[id].add(id)
+            self._by_path[member or member_name(archive)].add(id)
+            self._by_whole[(ends := _ends(fields["target"]))[0]].add(id)
+            for end in ends:
+                self._by_end[end].add(id)
+            if member:
+                self._by_path[f"{archive}::{member}"].add(id)
+
+    def named(self, key: str) -> set[str]:
+        """By the whole id, else the path, else the stem, with as many folders as both have.
+
+        So `1` and `data/train/1.mp4` name train/1.mp4, but `val/1.mp4` does not.
+        """
+        archive, member = split(key)
+        path = f"{archive.rpartition('/')[2]}::{member}" if member else member_name(key)
+        if (found := self._by_id.get(key) or self._by_path.get(path)) or member:
+            return found or set()
+        ends = _ends(key)
+        return self._by_end.get(ends[0]) or next(filter(None, map(self._by_whole.get, ends)), set())
 
 
-def _stem(path: str) -> str:
-    """A key such as `clip.v2` is a stem already."""
-    name = posixpath.basename(_path(path))
-    return name.rpartition(".")[0] if name.lower().endswith(VIDEO_SUFFIXES) else name
+def _ends(path: str) -> list[str]:
+    """a/b/c.mp4 gives a/b/c, b/c and c. A name such as `clip.v2` is a stem already."""
+    path = split(path)[1] or member_name(path)
+    parts = (path.rpartition(".")[0] if path.lower().endswith(VIDEO_SUFFIXES) else path).split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def _fits_several(where: str, key: str, ids: set[str]) -> str:
-    some = ", ".join(map(repr, sorted(ids)[:10])) + (", …" if len(ids) > 10 else "")
+    some = ", ".join(map(repr, heapq.nsmallest(10, ids))) + (", …" if len(ids) > 10 else "")
     return f"{where} names {key!r}, which fits {some}; write the whole id of one there"

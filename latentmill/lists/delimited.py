@@ -16,7 +16,7 @@ from latentmill.lists.columns import Columns
 from latentmill.lists.json_records import DECODER
 from latentmill.lists.record import Record
 from latentmill.lists.text import TOO_LONG, read_lines
-from latentmill.lists.videos import VIDEO_SUFFIXES
+from latentmill.lists.videos import MEDIA_SUFFIXES
 
 Line = tuple[int, str | None]
 _HEADER_WITHIN = 50  # lines
@@ -44,13 +44,19 @@ def delimited(path: Path, encoding: str, columns: Columns) -> Iterator[Record]:
     names = [name.strip() for name in _cells(top[header.line - 1][1], header.delimiter, padded=True)]
     while names and not names[-1]:
         names.pop()
+    if any(name.lower().endswith(MEDIA_SUFFIXES) for name in names):
+        raise UsageError(
+            f"{path.name} line {header.line} is a row, with no header above it; add one such as `video,caption`"
+        )
     columns.check_header(f"{path.name} line {header.line}", names)
     if twice := [name for n, name in enumerate(names) if name and name in names[:n]]:
         raise UsageError(f"{path.name} line {header.line} has two columns called {twice[0]!r}; rename one")
     fields = {found[0]: field for field, found in columns.candidates(tuple(names)).items()}
     padded, kinds = header.padded, [fields.get(name) for name in names]
 
-    for number, cells in _split(chain(top[header.line :], lines), header, len(names)):
+    for number, cells in _split(
+        chain(top[header.line :], lines), header, len(names), kinds.index("target" if "target" in kinds else "id")
+    ):
         if isinstance(cells, str):
             yield Record(number, {}, cells)
         elif any(plain := [cell.strip() for cell in cells]) and plain[: len(names)] != names:
@@ -71,13 +77,16 @@ def _find_header(top: Sequence[Line], delimiters: str, columns: Columns) -> _Hea
     found: list[tuple[tuple[bool, int, int], _Header]] = []
     for number, line in top:
         splits = {delimiter: [c.strip() for c in _cells(line, delimiter, padded=True)] for delimiter in delimiters}
-        if found and any(cell.lower().endswith(VIDEO_SUFFIXES) for cells in splits.values() for cell in cells):
+        names_a_video = any(cell.lower().endswith(MEDIA_SUFFIXES) for cells in splits.values() for cell in cells)
+        if names_a_video and found:
             break
         for delimiter, cells in splits.items():
             known = columns.candidates(tuple(cells))
             if width := sum(map(bool, cells)):
                 rank = any(key in known for key in columns.keys), len(known), width
                 found.append((rank, _Header(number, _cells(line, delimiter, padded=False), delimiter)))
+        if names_a_video:
+            break
     return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
@@ -85,7 +94,7 @@ def _cells(line: str | None, delimiter: str, padded: bool) -> list[str]:
     return next(csv.reader([(line or "").rstrip("\n")], delimiter=delimiter, skipinitialspace=padded), [])
 
 
-def _split(lines: Iterator[Line], header: _Header, width: int) -> Iterator[tuple[int, list[str] | str]]:
+def _split(lines: Iterator[Line], header: _Header, width: int, key: int) -> Iterator[tuple[int, list[str] | str]]:
     """Each record's cells, or what is wrong with it. A stray quote costs its own line, and none after it."""
     again: deque[Line] = deque()
     taken: list[Line] = []
@@ -96,8 +105,10 @@ def _split(lines: Iterator[Line], header: _Header, width: int) -> Iterator[tuple
         return line and line[1]
 
     def is_row(line: str | None) -> bool:
+        """The rest of a sound record can have a path in that place too, but only after a quote and with fewer cells."""
         cells = (line or "").split(header.delimiter)
-        return len(cells) >= width > 1 and any(cell.strip(' "\n').lower().endswith(VIDEO_SUFFIXES) for cell in cells)
+        has_path = len(cells) > key and cells[key].strip(' "\n').lower().endswith(MEDIA_SUFFIXES)
+        return has_path and (len(cells) >= width or '"' not in "".join(cells[:key]))
 
     while True:
         reader = csv.reader(
@@ -105,7 +116,7 @@ def _split(lines: Iterator[Line], header: _Header, width: int) -> Iterator[tuple
         )
         with suppress(csv.Error):
             for cells in reader:
-                if len(taken) > 1 and any(is_row(line) for _, line in taken[1:]) and is_row(taken[0][1]):
+                if len(taken) > 1 and sum(is_row(line) for _, line in taken) > 1:
                     break
                 yield taken[0][0], cells
                 taken.clear()

@@ -35,7 +35,12 @@ def read_fields(record: Mapping[str, Any], columns: Columns) -> tuple[dict[str, 
     # What is left under a field's name was displaced by `columns`.
     fields |= {f"original_{name}" if name in _READERS else name: value for name, value in carried.items()}
     if not any(key in fields for key in columns.keys):
-        problems.append(f"the record {columns.no_key(name for name in record if record[name] not in (None, ''))}")
+        empty = [name for key in columns.keys for name in columns.candidates(tuple(record)).get(key, ())]
+        problems.append(
+            f"the record has no {columns.keys[0]}, as {empty[0]!r} is empty; fill it in"
+            if empty
+            else f"the record {columns.no_key(record)}"
+        )
     elif "id" not in given:
         fields = {"id": fields["target"]} | fields
     if len(fields.get("id", "").encode()) > MAX_ID_BYTES:

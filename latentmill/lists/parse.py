@@ -86,7 +86,9 @@ def _settle_duplicates(table: pa.Table, root: Path) -> tuple[pa.Table, np.ndarra
         if len(versions) == 1 or len({(_resolved(text, root / folder), why) for text, folder, why in versions}) == 1:
             kept[list(group)[1:]] = False
             continue
-        problem = f"{_places(list(group.values()))} share this id but differ; give each its own 'id', or keep one"
+        rows = list(group.values())
+        remedy = "give each its own 'id'" if any(row["line"] for row in rows) else "give each archive its own name"
+        problem = f"{_places(rows)} share this id but differ; {remedy}, or keep one"
         for position in group:
             problems[position] = problem
     return table.set_column(len(LISTED), "problem", pa.array(problems, pa.string())), np.flatnonzero(kept)

@@ -99,7 +99,7 @@ class Sources:
                 self._files[name] = files.stamp(path)
         elif path == self._settings.samples:
             raise UsageError(
-                f"the list {path} is of no known kind; give {_KINDS} ({' '.join(_LIST_FILES)}), "
+                f"the list {path} is of no known kind; give {_KINDS}, named so ({' '.join(_LIST_FILES)}), "
                 "a zip or tar archive, or a folder of videos"
             )
         elif not name.lower().endswith(".txt"):
@@ -170,8 +170,8 @@ def _is_list_file(name: str) -> bool:
 
 
 def _read(source: str | None, folder: str, records: Iterable[Record], columns: Columns) -> Iterator[Listed]:
-    if source and not source.isprintable():
-        source = ascii(source)[1:-1]
+    if any("\udc80" <= letter <= "\udcff" for letter in f"{folder}{source}"):
+        raise UsageError(f"the path of {source or folder!r} has bytes that are not UTF-8; rename it")
     for line, values, problem in records:
         fields, fault = read_fields(values, columns)
         yield Listed(source, line, folder, fields, problem or fault)

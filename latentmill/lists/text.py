@@ -39,7 +39,7 @@ def read_text(path: Path, encoding: str, limit: int = -1) -> str:
 
 
 def not_text(line: int, name: str, encoding: str) -> str:
-    remedy = "save it as UTF-8, or name its encoding in the set's `encoding`"
+    remedy = "save it as UTF-8, or name its encoding in the set's `encoding` (Excel writes cp1252 or utf-16)"
     return f"line {line} of {name!r} is not {encoding} text; {remedy}"
 
 

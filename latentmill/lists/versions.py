@@ -95,7 +95,8 @@ def parse_list(source: Sources, settings: "SetSettings") -> SampleList:
     tables = parse(source.rows(), settings.shards, settings.pixel_aspect, source.root)
     if not any(tables):
         wanted = "rows" if source.has_list_files else f"videos ({' '.join(VIDEO_SUFFIXES)})"
-        raise UsageError("; ".join([f"{settings.samples} has no {wanted}", *source.warnings, "add some"]))
+        remedy = "add some, or give a glob of the lists in it" if settings.samples.is_dir() else "add some"
+        raise UsageError("; ".join([f"{settings.samples} has no {wanted}", *source.warnings, remedy]))
     data = _to_parquet(tables)
     sizes, digests = list(map(len, tables)), list(map(_digest, tables))
     return SampleList(ListVersion(0, None, _file_name(data), sizes, digests, source.warnings), data, source.media)

@@ -12,6 +12,7 @@ from latentmill.lists.text import not_text
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".gif")
 _OTHER_VIDEO_SUFFIXES = (".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv", ".mxf", ".3gp", ".ogv")
+MEDIA_SUFFIXES = (*VIDEO_SUFFIXES, *_OTHER_VIDEO_SUFFIXES, ".jpg", ".jpeg", ".png", ".webp")
 _OTHER_KIND = f"as only {' '.join(VIDEO_SUFFIXES)} count; name other videos in a list file"
 LeaveOut = Callable[[str, str], None]  # a name, and why
 
@@ -27,13 +28,13 @@ def walk(
             entries = [entry for entry in listing if not _is_hidden(entry.name)]
     except PermissionError:
         raise UsageError(f"the folder {folder} cannot be listed; check its permissions") from None
-    captions = {e.name[:-4]: e.path for e in entries if e.name.lower().endswith(".txt") and e.is_file()}
+    captions = {e.name[:-4]: e.path for e in entries if e.name.lower().endswith(".txt") and _followed(e).is_file()}
     for entry in entries:
-        if entry.is_dir():
+        if _followed(entry).is_dir():
             yield from walk(Path(entry), f"{prefix}{entry.name}/", leave_out, above | {real})
         elif _is_video(prefix + entry.name, leave_out):
             yield prefix + entry.name, captions.get(entry.name.rpartition(".")[0])
-        elif entry.is_symlink() and not entry.is_file():
+        elif entry.is_symlink() and not _followed(entry).is_file():
             leave_out(
                 prefix + entry.name, "as the link leads nowhere; if it is a folder of videos, mount it and run again"
             )
@@ -80,6 +81,11 @@ def _is_video(name: str, leave_out: LeaveOut) -> bool:
     if name.lower().endswith(_OTHER_VIDEO_SUFFIXES):
         leave_out(name, _OTHER_KIND)
     return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def _followed(entry: os.DirEntry[str]) -> os.DirEntry[str] | Path:
+    """An entry knows its kind without asking the disk, but raises for a link that loops."""
+    return Path(entry) if entry.is_symlink() else entry
 
 
 def _is_hidden(name: str) -> bool:

@@ -30,7 +30,12 @@ def open_stream(path: Path) -> Iterator[VideoStream]:
         options = {"format_whitelist": _FORMATS, "protocol_whitelist": "fd", "fd": str(file.fileno())}
         # A phone appends a gain map or a short video to its JPEG, which would then not be taken for one.
         known = "jpeg_pipe" if os.pread(file.fileno(), 3, 0) == b"\xff\xd8\xff" else None
-        with av.open("fd:", format=known, container_options=options) as container:
+        try:
+            container = av.open("fd:", format=known, container_options=options)
+        except av.ArgumentError:
+            why = "its format is not supported, or its header is damaged"
+            raise BadRow(f"{path.name!r} cannot be decoded ({why}); save it as MP4") from None
+        with container:
             stream = _what_a_player_picks(container, path.name)
             for other in container.streams:
                 other.discard = Discard.default if other is stream else Discard.all

@@ -97,15 +97,18 @@ class _Pass:
         return number, frame
 
     def _packets_from(self, keyframe: int, fresh: bool) -> Iterator["av.Packet[VideoStream]"]:
-        """Packets from exactly this keyframe. Some demuxers land after their mark, so aim ever earlier."""
+        """Packets from exactly this keyframe. Some demuxers land after their mark, so aim ever earlier.
+
+        It is known by its offset, since a file that was joined from two can have each timestamp twice.
+        """
         keyframes, container = self.packets.keyframes, container_of(self.stream)
-        pts, dts = keyframes[keyframe].tolist()
+        pts, dts, offset = keyframes[keyframe].tolist()
         for mark in chain([None] if fresh and not keyframe else [], [pts, dts], keyframes[:keyframe, 1][::-1]):
             if mark is not None:
                 container.seek(int(mark), stream=self.stream)
             packets = container.demux(self.stream)
-            found = next((p for p in packets if p.is_keyframe and p.pts is not None and p.pts >= pts), None)
-            if found is not None and found.pts == pts:
+            found = next((p for p in packets if p.pts == pts or (p.pos or 0) > offset), None)
+            if found is not None and (found.pts, found.pos or 0) == (pts, offset):
                 # Frames of an open group that are shown before its keyframe need the group before.
-                return chain([found], (p for p in packets if p.pts is None or p.pts >= pts))
+                return chain([found], (p for p in packets if not p.size or (p.pts is not None and p.pts >= pts)))
         raise BadRow(f"the keyframe at timestamp {pts} of {self.name!r} cannot be found again; {REMEDY}")

@@ -91,7 +91,7 @@ def _mp4(data: mmap.mmap, stream: VideoStream) -> int | None:
         elif size < 8:
             break
         else:
-            at, fragmented = at + size, fragmented or kind == b"moof"
+            at, fragmented = at + (8 if kind in (b"moof", b"traf") else size), fragmented or kind == b"moof"
     if fragmented and at != len(data):
         return min(at, len(data))
     entries = stream.index_entries

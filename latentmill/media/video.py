@@ -1,17 +1,19 @@
 """A video file, with its frames numbered as a player shows them."""
 
 import operator
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import av
 import numpy as np
+from av.video.stream import VideoStream
 
 from latentmill.errors import BadRow
 from latentmill.media.container import REMEDY, blaming_the_file, check_size, open_stream
 from latentmill.media.decoding import decode
-from latentmill.media.packets import count_frames, fraction, index_packets
+from latentmill.media.packets import Packets, count_frames, fraction, index_packets
 from latentmill.media.picture import Picture
 from latentmill.media.structure import first_break
 from latentmill.media.timeline import Timeline
@@ -32,21 +34,13 @@ class Video:
         self.path = path
         with open_stream(path) as stream:
             break_at = first_break(path, stream)
-            packets = index_packets(stream, break_at)
             self.codec, self.pixel_aspect = stream.cctx.codec.canonical_name, fraction(stream.sample_aspect_ratio)
             rates = [fraction(rate) for rate in (stream.base_rate, stream.average_rate) if rate]
-            time_base, reorders = fraction(stream.time_base), stream.cctx.has_b_frames
-        if packets and packets.in_order and reorders:
-            # A raw stream that was copied into a container has its timestamps in decoding order.
-            trial, packets = packets, None
-            with suppress(BadRow):
-                if first_frames := range(min(len(trial.shown), _ORDER_SHOWS_WITHIN)):
-                    for _ in decode(path, trial, first_frames):
-                        pass
-                packets = trial
-        if not packets:
+            time_base, packets = fraction(stream.time_base), _index(path, stream, break_at)
+        # Transport streams that were joined look corrupt at each seam. Only a gap in time shows a loss.
+        if packets.doubt is not None and packets.has_gaps:
             with open_stream(path) as stream:
-                packets = count_frames(stream, break_at)
+                packets = _index(path, stream, packets.doubt)
         if not len(packets.shown):
             raise BadRow(f"{path.name!r} has no whole frame; {REMEDY}")
         self._packets, self.timeline = packets, Timeline.of(packets.shown, packets.last_duration, time_base, rates)
@@ -85,3 +79,15 @@ class Video:
             if not 0 <= index < len(self):
                 raise IndexError(f"there is no frame {index} in {self.path.name!r}, which has {len(self)}")
         return zip(wanted, decode(self.path, self._packets, wanted) if wanted else (), strict=True)
+
+
+def _index(path: Path, stream: VideoStream, break_at: int | None) -> Packets:
+    """From the packets alone wherever they can be believed."""
+    with suppress(BadRow):
+        if packets := index_packets(stream, break_at):
+            # A raw stream that was copied into a container has its timestamps in decoding order.
+            if packets.in_order and stream.cctx.has_b_frames and len(packets.shown):
+                deque(decode(path, packets, range(min(len(packets.shown), _ORDER_SHOWS_WITHIN))), 0)
+            return packets
+    with open_stream(path) as again:
+        return count_frames(again, break_at)
