@@ -5,7 +5,6 @@ Each timing is a process of its own, which reads once to warm up and then gives 
 
 import argparse
 import json
-import resource
 import sys
 import tempfile
 import time
@@ -44,14 +43,19 @@ def torchcodec_reader():
 READERS = {"torchcodec": torchcodec_reader, "latentmill": latentmill_reader}
 
 
+def peak_bytes():
+    """Unlike getrusage, this does not start at the parent's."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def time_reader(reader, path, case, repeats):
     read, seconds = READERS[reader](), []
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_bytes()
     for _ in range(1 + repeats):
         start = time.perf_counter()
         sample = read(path, CASES[case])[:, ::16, ::16].mean((1, 2)).tolist()
         seconds.append(time.perf_counter() - start)
-    grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / 1e9
+    grown = (peak_bytes() - before) / 1e9
     print(json.dumps({"seconds": min(seconds[1:]), "gigabytes": grown, "sample": sample}))
 
 

@@ -24,10 +24,11 @@ _MACHINES_FAULT = {errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.ENOTCONN, err
 
 
 @contextmanager
-def open_stream(path: Path) -> Iterator[VideoStream]:
+def open_stream(path: Path, probe: bool = True) -> Iterator[VideoStream]:
     """FFmpeg gets a descriptor and no name, so the content alone decides, and no other file is in reach."""
     with blaming_the_file(path), path.open("rb") as file:
         options = {"format_whitelist": _FORMATS, "protocol_whitelist": "fd", "fd": str(file.fileno())}
+        options |= {} if probe else {"codec_whitelist": "none", "probesize": "32"}
         # A phone appends a gain map or a short video to its JPEG, which would then not be taken for one.
         known = "jpeg_pipe" if os.pread(file.fileno(), 3, 0) == b"\xff\xd8\xff" else None
         try:
@@ -43,6 +44,12 @@ def open_stream(path: Path) -> Iterator[VideoStream]:
             stream.cctx.options = {"err_detect": "crccheck+explode", "max_pixels": str(MAX_PIXELS)}
             stream.cctx.thread_count = 1
             yield stream
+
+
+def needs_probing(stream: VideoStream) -> bool:
+    """Probing decodes a frame of VP9 at every opening, although its container has said all that matters."""
+    plain = stream.container.format.name.startswith(("matroska", "mov")) and len(stream.container.streams.video) == 1
+    return not (plain and stream.cctx.name == "vp9")
 
 
 def container_of(stream: VideoStream) -> InputContainer:

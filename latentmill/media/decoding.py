@@ -18,7 +18,7 @@ from latentmill.media.packets import Packets
 Frames = Iterator[tuple[int, av.VideoFrame]]
 
 
-def decode(path: Path, packets: Packets, wanted: Sequence[int]) -> Iterator[av.VideoFrame]:
+def decode(path: Path, packets: Packets, wanted: Sequence[int], probe: bool = True) -> Iterator[av.VideoFrame]:
     """Some sound streams do not decode from their keyframes (intra refresh, some open groups).
 
     So a failure is tried again without short cuts, from ever more keyframes back, and only one from
@@ -27,7 +27,7 @@ def decode(path: Path, packets: Packets, wanted: Sequence[int]) -> Iterator[av.V
     done = back = 0
     while True:
         try:
-            with open_stream(path) as stream:
+            with open_stream(path, probe) as stream:
                 for frame in _Pass(path.name, stream, packets, wanted[done:], back).frames():
                     done += 1
                     yield frame

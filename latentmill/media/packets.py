@@ -1,5 +1,6 @@
 """An index of a stream's packets: which frames are shown, and where decoding can start."""
 
+import math
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,6 +30,11 @@ class Packets:
     def keyframe_before(self, frame: int) -> int:
         """Which keyframe to decode a frame from."""
         return max(0, int(np.searchsorted(self.keyframes[:, 0], self.shown[frame], "right")) - 1)
+
+    @property
+    def keyframe_span(self) -> range:
+        """The bytes from the first keyframe to the last."""
+        return range(*self.keyframes[[0, -1], 2]) if len(self.keyframes) else range(0)
 
     @property
     def has_gaps(self) -> bool:
@@ -65,7 +71,7 @@ def index_packets(stream: VideoStream, break_at: int | None) -> Packets | None:
     if break_at is None and not is_blank and (tabled := _from_the_table(stream)):
         return tabled
     packets, shown, keyframes = _Reader(stream, break_at), array("q"), list[tuple[int, int, int]]()
-    latest, last, before, final = _NONE, None, None, None
+    start, latest, last, before, final = math.inf, _NONE, None, None, None
     # What follows a still is a thumbnail, a gain map or a few seconds of video.
     for packet in islice(packets, 1 if container.endswith("_pipe") else None):
         if (pts := packet.pts) is None:
@@ -75,15 +81,16 @@ def index_packets(stream: VideoStream, break_at: int | None) -> Packets | None:
         before, last = last, packet
         if packet.is_keyframe or (before is None and _was_a_keyframe(packet, stream)):
             keyframes.append((pts, _decoded_at(packet), packet.pos or 0))
+            start = keyframes[0][0]
         # An edit list discards packets, and those shown before the first keyframe cannot be decoded.
-        if keyframes and pts >= keyframes[0][0] and not packet.is_discard and not (is_blank and is_blank(packet)):
+        if pts >= start and not packet.is_discard and not (is_blank and is_blank(packet)):
             shown.append(pts)
             if pts > latest:
                 latest, final = pts, packet
-    ticks = np.sort(shown)
+    ticks = np.sort(listed := np.asarray(shown))
     if not final or not _tell_frames_apart(ticks) or keyframes != sorted(keyframes):
         return None
-    in_order = np.array_equal(ticks, shown)
+    in_order = np.array_equal(ticks, listed)
     if packets.broken:
         # The last packet may be partial. And past the decoding time of the one before it, a frame
         # that was lost may belong between two that are here.

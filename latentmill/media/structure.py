@@ -16,12 +16,12 @@ _MATROSKA_IDS = {
 _FOUR_LETTERS = re.compile(rb"[ -~]{4}")
 
 
-def first_break(path: Path, stream: VideoStream) -> int | None:
-    """The offset from which the file is cut off or damaged, if it is."""
+def first_break(path: Path, stream: VideoStream, sound: range) -> int | None:
+    """The offset from which the file is cut off or damaged, if it is. No frame is missing from the bytes in `sound`."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         match stream.container.format.name.partition(",")[0]:
             case "matroska":
-                return _matroska(data)
+                return _matroska(data, sound)
             case "avi":
                 return _avi(data)
             case "mov":
@@ -41,7 +41,7 @@ def first_break(path: Path, stream: VideoStream) -> int | None:
     return None
 
 
-def _matroska(data: mmap.mmap) -> int | None:
+def _matroska(data: mmap.mmap, sound: range) -> int | None:
     at, end, pictures = 0, len(data), False
     promised = 0  # by the segment or a cluster, unless a live recording left their sizes unknown
     while at < end:
@@ -54,7 +54,7 @@ def _matroska(data: mmap.mmap) -> int | None:
         length = 9 - data[id_ends].bit_length()
         unknown, body = (1 << 7 * length) - 1, id_ends + length
         size = int.from_bytes(data[id_ends:body]) & unknown
-        if id in (_SEGMENT, _CLUSTER):
+        if id in (_SEGMENT, _CLUSTER) and (size == unknown or at not in sound or body + size not in sound):
             at, pictures = body, id == _CLUSTER
             promised = max(promised, 0 if size == unknown else body + size)
             end = min(end, promised) if id == _SEGMENT and promised else end

@@ -11,7 +11,7 @@ import numpy as np
 from av.video.stream import VideoStream
 
 from latentmill.errors import BadRow
-from latentmill.media.container import REMEDY, blaming_the_file, check_size, open_stream
+from latentmill.media.container import REMEDY, blaming_the_file, check_size, needs_probing, open_stream
 from latentmill.media.decoding import decode
 from latentmill.media.packets import Packets, count_frames, fraction, index_packets
 from latentmill.media.picture import Picture
@@ -33,18 +33,19 @@ class Video:
     def __init__(self, path: Path, square_pixels: bool, matrix: str | None) -> None:
         self.path = path
         with open_stream(path) as stream:
-            break_at = first_break(path, stream)
             self.codec, self.pixel_aspect = stream.cctx.codec.canonical_name, fraction(stream.sample_aspect_ratio)
-            rates = [fraction(rate) for rate in (stream.base_rate, stream.average_rate) if rate]
-            time_base, packets = fraction(stream.time_base), _index(path, stream, break_at)
+            packets, self._probe = _index(path, stream, None), needs_probing(stream)
+            timeline = _timeline(path, stream, packets)
+            break_at = first_break(path, stream, packets.keyframe_span if timeline.constant else range(0))
         # Transport streams that were joined look corrupt at each seam. Only a gap in time shows a loss.
         if packets.doubt is not None and packets.has_gaps:
+            break_at = min(packets.doubt, packets.doubt if break_at is None else break_at)
+        if break_at is not None:
             with open_stream(path) as stream:
-                packets = _index(path, stream, packets.doubt)
-        if not len(packets.shown):
-            raise BadRow(f"{path.name!r} has no whole frame; {REMEDY}")
-        self._packets, self.timeline = packets, Timeline.of(packets.shown, packets.last_duration, time_base, rates)
-        [first] = decode(path, packets, [0])
+                packets = _index(path, stream, break_at)
+                timeline = _timeline(path, stream, packets)
+        self._packets, self.timeline = packets, timeline
+        [first] = decode(path, packets, [0], self._probe)
         self.picture = Picture.of(first, self.pixel_aspect if square_pixels else fraction(None), matrix)
         self.width, self.height = self.picture.size
         check_size(self.width, self.height, path.name)
@@ -78,7 +79,7 @@ class Video:
         for index in wanted[:1] + wanted[-1:]:
             if not 0 <= index < len(self):
                 raise IndexError(f"there is no frame {index} in {self.path.name!r}, which has {len(self)}")
-        return zip(wanted, decode(self.path, self._packets, wanted) if wanted else (), strict=True)
+        return zip(wanted, decode(self.path, self._packets, wanted, self._probe) if wanted else (), strict=True)
 
 
 def _index(path: Path, stream: VideoStream, break_at: int | None) -> Packets:
@@ -91,3 +92,10 @@ def _index(path: Path, stream: VideoStream, break_at: int | None) -> Packets:
             return packets
     with open_stream(path) as again:
         return count_frames(again, break_at)
+
+
+def _timeline(path: Path, stream: VideoStream, packets: Packets) -> Timeline:
+    if not len(packets.shown):
+        raise BadRow(f"{path.name!r} has no whole frame; {REMEDY}")
+    rates = [fraction(rate) for rate in (stream.base_rate, stream.average_rate) if rate]
+    return Timeline.of(packets.shown, packets.last_duration, fraction(stream.time_base), rates)
