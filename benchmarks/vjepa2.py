@@ -1,7 +1,7 @@
 """V-JEPA 2 from files to stored members, beside the stock model on the same clips.
 
-Each figure for latentmill is a whole command, start-up and model load included. The stock script is
-charged only for its loop over the clips.
+Each figure for latentmill is a whole command, start-up and model load included. It is compared with the stock
+script's loop alone, and with that script's whole command.
 """
 
 import argparse
@@ -72,7 +72,7 @@ def main():
         }.items():
             print(f"timing {label}", file=sys.stderr)
             run = measure(stock + extra, folder)
-            results[label] = json.loads(run.output)["seconds"], run.gigabytes, ""
+            results[label] = json.loads(run.output)["seconds"], run, ""
         for label, command in products.items():
             print(f"timing {label}", file=sys.stderr)
             run = measure(command, folder)
@@ -81,18 +81,25 @@ def main():
             note = f"error {max(error(dataset[id].tensors['features'], expected[id]) for id in expected):.0e}"
             if "Python" in label:
                 note += f", device busy {json.loads(run.output)['busy']:.0%} after the first batch"
-            results[label] = run.seconds, run.gigabytes, note
+            results[label] = run.seconds, run, note
             shutil.rmtree(folder / "store")
 
     print(
         f"\n{args.clips} clips of 81 frames at {args.size}; {args.weights} weights, {args.precision}, {args.device}\n"
     )
-    baseline = results["stock model"][0]
+    loop, command, _ = results["stock model"]
     rows = [
-        [label, f"{seconds / args.clips:.3g}", f"{baseline / seconds:.2f}×", f"{memory:.1f}", note]
-        for label, (seconds, memory, note) in results.items()
+        [
+            label,
+            f"{seconds / args.clips:.3g}",
+            f"{loop / seconds:.2f}×",
+            f"{command.seconds / run.seconds:.2f}×",
+            f"{run.gigabytes:.1f}",
+            note,
+        ]
+        for label, (seconds, run, note) in results.items()
     ]
-    print_table(["Program", "Seconds a clip", "Speed", "Host GB", "Notes"], rows)
+    print_table(["Program", "Seconds a clip", "Against the loop", "Against the command", "Host GB", "Notes"], rows)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from encoders.vjepa2 import strassen
+
 Linear = Callable[[Tensor], Tensor]
+_FEW_CORES = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,21 @@ class Kernels:
 
     def place(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         return tensor.to(self.device, dtype or self.dtype)
+
+
+class FewCoreKernels(Kernels):
+    """With few cores, arithmetic is scarcer than memory traffic, so Strassen's trade of one for the other pays."""
+
+    def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
+        weight = self.place(weight).T
+
+        def apply(x: Tensor) -> Tensor:
+            y = x.new_empty(*x.shape[:-1], weight.shape[1])
+            strassen.multiply(x.flatten(0, -2), weight, y.flatten(0, -2))
+            y = y if bias is None else y.add_(bias)
+            return torch.ops.aten.gelu_(y) if gelu else y
+
+        return apply
 
 
 class OneDnnKernels(Kernels):
@@ -79,7 +97,11 @@ def kernels_for(device: torch.device, precision: str) -> Kernels:
     # TF32 keeps 10 bits of each factor, and some containers turn it on for every program.
     torch.set_float32_matmul_precision("highest")
     dtype = getattr(torch, precision)
-    return (OneDnnKernels if device.type == "cpu" and _onednn_is_faster() else Kernels)(device, dtype)
+    if device.type == "cpu" and _onednn_is_faster():
+        return OneDnnKernels(device, dtype)
+    if device.type == "cpu" and dtype == torch.float32 and torch.get_num_threads() <= _FEW_CORES:
+        return FewCoreKernels(device, dtype)
+    return Kernels(device, dtype)
 
 
 def _onednn_is_faster() -> bool:
