@@ -147,7 +147,7 @@ def test_parquet_values_become_json(project):
         ("a.json", '{\n"videos": []\n}', "not an array of records"),
         ("a.json", '[{"video": "a.mp4"},\n{"vid', "line 2 column 2"),
         ("a.json", "[" * 9999, "nested over 100 deep"),
-        ("a.jsonl.gz", gzip.compress(b'{"video": "a.mp4"}\n')[:-9], "cannot be unpacked"),
+        ("a.jsonl.gz", gzip.compress(b'{"video": "a.mp4"}\n', mtime=0)[:-9], "cannot be unpacked"),
         ("a.parquet", "video\na.mp4\n", "cannot be read as Parquet"),
         ("a.xlsx", "", "is of no known kind"),
     ],
