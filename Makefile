@@ -2,6 +2,8 @@ PYTHON ?= python3
 GPU_PYTHON_VERSION ?= 3.12
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DOWNLOAD := $(BIN)/pip download --quiet --constraint constraints.txt --dest build/wheels --only-binary :all: \
+	--python-version $(GPU_PYTHON_VERSION) --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 export AWS_EC2_METADATA_DISABLED := true
@@ -14,7 +16,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
-# Needs chromium and ffmpeg on the PATH, and downloads the V-JEPA 2 weights.
+# Needs chromium and ffmpeg on the PATH, and downloads the real weights.
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -q -m slow --durations 10
 
@@ -28,15 +30,17 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.vjepa2
+	$(BIN)/python -m benchmarks.shadow
 	$(BIN)/python -m benchmarks.decoding
 	$(BIN)/python -m benchmarks.lists
 	$(BIN)/python -m benchmarks.rerun
 
-# What benchmarks/gpu.sh needs on an offline host whose image has torch, transformers and pytest.
+# What benchmarks/gpu.sh needs on an offline host whose image has torch, torchvision, pytest and some version of transformers.
 gpu-wheels: $(INSTALLED)
 	rm -rf build/wheels
-	$(BIN)/pip download --quiet --constraint constraints.txt --dest build/wheels --only-binary :all: \
-		--python-version $(GPU_PYTHON_VERSION) --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 av pydantic
+	$(DOWNLOAD) av pydantic
+	$(DOWNLOAD) --no-deps transformers sentence-transformers tokenizers safetensors \
+		huggingface-hub httpx2 httpcore2 truststore kernels tomlkit
 
 # Records what .venv holds as the tested versions. A local label such as +cpu would tie them to one build.
 constraints:

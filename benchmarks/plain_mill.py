@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import closing
 
+from encoders.shadow import Shadow
 from encoders.vjepa2 import VJepa2
 from latentmill.config import config_path, load_config
 from latentmill.crew import Crew
@@ -22,7 +23,7 @@ class Clock(Progress):
             self.warm = time.perf_counter(), crew.devices.busy_seconds
 
 
-config, clock = load_config(config_path(), {"vjepa2": lambda: VJepa2}), Clock()
+config, clock = load_config(config_path(), {"vjepa2": lambda: VJepa2, "shadow": lambda: Shadow}), Clock()
 [asset] = config.assets
 with closing(Crew(config, asset.encoder, clock)) as crew:
     list(Mill(Store.at(config.store), asset, crew, RunOptions(), clock).run(range(asset.settings.shards)))

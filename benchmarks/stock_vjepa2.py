@@ -26,10 +26,10 @@ model, kept = VJEPA2Model.from_pretrained(args.model).to(args.device), {}
 if args.cut:
     model.encoder.layer = model.encoder.layer[: args.layer + 1]
 model.encoder.layer[args.layer].register_forward_hook(lambda block, inputs, outputs: kept.update(tokens=outputs[0][0]))
-crop = model.config.crop_size
+crop, seconds = model.config.crop_size, []
 
-start = time.perf_counter()
 for clip in args.clips:
+    start = time.perf_counter()
     with av.open(clip) as container:
         frames = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)][-64:])
     pixels = stock_pixels(frames, crop * 256 // 224, crop)[None].to(args.device)
@@ -37,4 +37,5 @@ for clip in args.clips:
         model(pixels, skip_predictor=True)
     indices = np.rint(np.linspace(0, len(kept["tokens"]) - 1, min(1024, len(kept["tokens"])))).astype(np.int64)
     save_file({"features": kept["tokens"][indices].float().cpu()}, f"{args.out}-{clip.stem}.safetensors")
-print(json.dumps({"seconds": time.perf_counter() - start}))
+    seconds.append(time.perf_counter() - start)
+print(json.dumps(seconds))

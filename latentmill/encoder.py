@@ -1,15 +1,16 @@
 """What an encoder is. It turns rows into parts, and knows nothing of the store or of Dagster."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from latentmill.member import Part
+from latentmill.member import Member, Part
 from latentmill.rows import Row
+from latentmill.settings import LocalPath, Settings
 from latentmill.weights import WeightFile
 
 if TYPE_CHECKING:
@@ -68,11 +69,45 @@ class Model(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class Entry:
+    """An encoded row, as an export gets it."""
+
+    row: Row
+    shapes: Mapping[str, list[int]]
+    read: Callable[[], Member]  # from any thread
+
+
+class ExportOptions(Settings):
+    """Each field is a setting under `exports:`, and an option of `latentmill export`."""
+
+    to: LocalPath = Field(description="name the folder to write in")
+
+
+class Export(Protocol):
+    """A format in which some trainer reads an encoder's tensors."""
+
+    Options: ClassVar[type[ExportOptions]]
+    folder: Path  # the export's own: it is replaced whole
+
+    def __init__(self, encoder: Any, set: str, options: Any) -> None: ...
+
+    def recipe(self) -> Recipe:
+        """What decides the files, besides the rows and their members."""
+
+    def name(self, row: Row) -> str:
+        """What the format calls a row. Two rows with one name are an error."""
+
+    def write(self, entries: Iterable[Entry], folder: Path) -> None:
+        """Fill an empty folder from the entries, which come in the order of their ids."""
+
+
 class Encoder(Protocol):
     """Instances are pickled to the workers. Only `prepare` and `load` may import heavy libraries."""
 
     Options: ClassVar[type[BaseModel]]
     meta_entry: ClassVar[str]  # the entry of a member's safetensors header that holds its `meta`
+    exports: ClassVar[Mapping[str, type[Export]]]  # by format
 
     def __init__(self, options: Any) -> None: ...
 

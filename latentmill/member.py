@@ -26,6 +26,7 @@ class Part:
 
     tensors: Mapping[str, np.ndarray] = field(default_factory=dict)
     meta: Mapping[str, Any] = field(default_factory=dict)
+    finite: bool = True  # False if the model gave NaN or infinity on the way, which integers cannot show
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,9 @@ class Member:
     @classmethod
     def pack(cls, parts: Mapping[str, Part], digests: Mapping[str, str], meta_entry: str) -> "Member":
         tensors = {name: np.asarray(t, order="C") for part in parts.values() for name, t in part.tensors.items()}
-        for name, tensor in tensors.items():
-            if not np.isfinite(tensor).all():
-                raise BadRow(f"the model gave NaN or infinity in {name!r}; try a higher `precision`")
+        spoiled = [name for name, tensor in tensors.items() if not np.isfinite(tensor).all()]
+        for name in spoiled + [name for name, part in parts.items() if not part.finite]:
+            raise BadRow(f"the model gave NaN or infinity in {name!r}; try a higher `precision`")
         contents = {
             name: {"digest": digests[name], "tensors": list(parts[name].tensors), "meta": list(parts[name].meta)}
             for name in digests

@@ -89,7 +89,8 @@ class SettingsFile:
         if error["type"] == "unknown":
             raise self.error((*place, error["ctx"]["name"]), error["msg"])
         if error["type"] == "missing":
-            raise self.error(place, "this setting is required; add it")
+            field = model.model_fields.get(str(error["loc"][0])) if len(error["loc"]) == 1 else None
+            raise self.error(place, f"this setting is required; {(field and field.description) or 'add it'}")
         remedy = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if error["type"] in ("model_type", "dict_type"):
             remedy = "it should be a mapping of `name: value` lines"

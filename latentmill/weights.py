@@ -5,17 +5,21 @@ import io
 import json
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationInfo
+from safetensors import SafetensorError, safe_open
 
 from latentmill import files
 from latentmill.digest import digest
 from latentmill.errors import MachineFault, UsageError
 from latentmill.progress import Progress
 from latentmill.settings import resolve
+
+_TENSORS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
 def _folder_or_hub_name(model: str, info: ValidationInfo) -> str:
@@ -33,6 +37,11 @@ class WeightFile:
     sha256: str
     download_bytes: int = 0  # 0 once it is on this machine
 
+    @classmethod
+    def local(cls, name: str, path: Path) -> "WeightFile":
+        """A file of the user's own. It counts under `name`, so moving or renaming it changes nothing."""
+        return cls(Checkpoint(str(path.parent)), name, _sha256_once(path))
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -45,16 +54,35 @@ class Checkpoint:
         if not self._on_disk(name):
             from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-            try:
+            with self._asking_the_hub(name):
                 remote = get_hf_file_metadata(hf_hub_url(self.model, name))
-            except Exception as error:  # the hub's client raises many unrelated types
-                raise UsageError(
-                    f"{name} of model {self.model!r} cannot be had from the Hugging Face Hub ({_gist(error)}); "
-                    "check the name and the connection, or set `model` to a folder"
-                ) from None
             if remote.etag and remote.size and len(remote.etag) == 64:
                 return WeightFile(self, name, remote.etag, remote.size)
         return WeightFile(self, name, _sha256_once(self.path(name)))
+
+    def tensor_files(self) -> list[str]:
+        """One file, or the several that an index names."""
+        try:
+            return [self.describe(_TENSORS).name]
+        except UsageError as missing:
+            try:
+                return sorted(set(self.read_json(_INDEX)["weight_map"].values()))
+            except UsageError:
+                raise missing from None
+
+    def shapes(self) -> dict[str, list[int]]:
+        """Of every tensor. It downloads no more than the files' headers."""
+        shapes: dict[str, list[int]] = {}
+        for name in self.tensor_files():
+            if path := self._on_disk(name):
+                shapes |= {key: shape for key, (_, shape) in tensor_headers(path).items()}
+                continue
+            from huggingface_hub import parse_safetensors_file_metadata
+
+            with self._asking_the_hub(name):
+                tensors = parse_safetensors_file_metadata(self.model, name).tensors
+            shapes |= {key: tensor.shape for key, tensor in tensors.items()}
+        return shapes
 
     def read_json(self, name: str) -> Any:
         self.describe(name)
@@ -83,6 +111,16 @@ class Checkpoint:
         except Exception as error:
             raise MachineFault(f"downloading {name} of {self.model} failed ({_gist(error)}); run again") from None
 
+    @contextlib.contextmanager
+    def _asking_the_hub(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the hub's client raises many unrelated types
+            raise UsageError(
+                f"{name} of model {self.model!r} cannot be had from the Hugging Face Hub ({_gist(error)}); "
+                "check the name and the connection, or set `model` to a folder"
+            ) from None
+
     def _on_disk(self, name: str) -> Path | None:
         folder = Path(self.model)
         if not folder.is_absolute():
@@ -94,6 +132,21 @@ class Checkpoint:
             problem = f"has no {name}" if folder.is_dir() else "does not exist"
             raise UsageError(f"the model folder {folder} {problem}; set `model` to a checkpoint's folder or hub name")
         return folder / name
+
+
+@contextlib.contextmanager
+def reading_tensors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except SafetensorError as error:
+        raise UsageError(f"{path} is not a whole safetensors file ({error}); copy or download it again") from None
+
+
+def tensor_headers(path: Path) -> dict[str, tuple[str, list[int]]]:
+    """Each tensor's type, such as F32, and its shape."""
+    with reading_tensors(path), safe_open(path, "np") as file:
+        tensors = {name: file.get_slice(name) for name in file.offset_keys()}
+        return {name: (tensor.get_dtype(), tensor.get_shape()) for name, tensor in tensors.items()}
 
 
 def _sha256_once(path: Path) -> str:

@@ -37,3 +37,34 @@ def project(tmp_path, tiny):
     from tests.project import Project
 
     return Project(tmp_path, tiny)
+
+
+@pytest.fixture(scope="session")
+def gemma(tmp_path_factory):
+    from tests.stock_shadow import write_model
+
+    return write_model(tmp_path_factory.mktemp("gemma"))
+
+
+@pytest.fixture
+def codes(project, gemma):
+    """A project whose encoder is SHADOW."""
+    project.options.clear()
+    project.options.update(type="shadow", model=str(gemma), eye="base", table="random")
+    return project
+
+
+@pytest.fixture(params=["oneDNN", "Strassen", "torch"])
+def each_kernel(request, monkeypatch):
+    import torch
+
+    from encoders import kernels, strassen
+
+    if request.param == "oneDNN" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        pytest.skip("those kernels are for x86")
+    monkeypatch.setattr(kernels, "_onednn_is_faster", lambda: request.param == "oneDNN")
+    monkeypatch.setattr(kernels, "_FEW_CORES", 9999 if request.param == "Strassen" else 0)
+    monkeypatch.setattr(strassen, "SMALLEST", 2000)
+    # Small blocks, so that a tiny model has several, the last one partial.
+    monkeypatch.setattr(kernels.OneDnnKernels, "mlp_tokens", 12)
+    monkeypatch.setattr(kernels.OneDnnKernels, "_queries", 12)

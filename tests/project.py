@@ -24,10 +24,11 @@ LATENTMILL = str(Path(sys.executable).with_name("latentmill"))
 
 
 def registry():
+    from encoders.shadow import Shadow
     from encoders.vjepa2 import VJepa2
     from tests.toy import Toy
 
-    return {"vjepa2": lambda: VJepa2, "toy": lambda: Toy}
+    return {"vjepa2": lambda: VJepa2, "shadow": lambda: Shadow, "toy": lambda: Toy}
 
 
 def counts(encoded=0, reused=0, failed=0, pending=0):

@@ -5,7 +5,9 @@ import json
 import pytest
 import torch
 
+from encoders.shadow.table import Table
 from latentmill.media import open_video
+from tests import stock_shadow
 from tests.project import counts
 from tests.stock import TINY, error, stock_tokens, write_checkpoint
 from tests.toy import diary, toy_rows, use_toy
@@ -27,6 +29,26 @@ def test_features_equal_the_stock_models_on_the_cpu(project, monkeypatch, precis
         assert error(sample.tensors["features"], stock_tokens(model, frames, 1)) < tolerance
     recorded = {json.loads(path.read_text())["device"] for path in project.store.rglob("environments/*")}
     assert torch.cuda.get_device_name(0) in recorded
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("auto", 3e-3)])
+def test_codes_equal_the_stock_models_on_the_cpu(codes, gemma, monkeypatch, precision, tolerance):
+    """Videos of several sizes and lengths, which share batches."""
+    monkeypatch.setenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1")
+    codes.config["devices"] = "auto"
+    module = stock_shadow.load(gemma)
+    module.auto_model.load_state_dict(stock_shadow.write_eye(codes.folder / "eye", gemma), strict=False)
+    codes.options.update(eye="eye", precision=precision)
+    for n in range(12):
+        codes.clip(f"clip{n}.mp4", 10 + 10 * (n % 4), size=[(64, 48), (48, 64), (640, 360)][n % 3])
+    codes.list(*(f"clip{n}" for n in range(12)))
+    assert codes.mill() == counts(encoded=12)
+    for sample in codes.open():
+        video = open_video(codes.folder / sample.row["target"])
+        frames = video.frames_at(range(5, len(video), 10))
+        tokens = stock_shadow.stock_tokens(module, frames, 140 if video.width == 640 else 70)
+        theirs = stock_shadow.stock_codes(tokens, **vars(Table.of("random")))
+        assert stock_shadow.differing(sample.tensors["codes"], theirs) < tolerance
 
 
 def test_each_row_reaches_the_device_whole_and_every_device_loads_once(project, monkeypatch):

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
-from encoders.vjepa2 import VJepa2, kernels, strassen
+from encoders import kernels
+from encoders.vjepa2 import VJepa2
 from encoders.vjepa2.geometry import choose_frames, crop_offset, resized_side, spread
 from encoders.vjepa2.options import Options
 from encoders.vjepa2.resize import CentralSquare
@@ -29,18 +30,6 @@ def encode(model, paths, **options):
     prepared = [encoder.prepare(Row({"target": "a"}), {"a": path}, ["features"]) for path in paths]
     batch = [Staged(["features"], {"pixels": torch.from_numpy(p.arrays["pixels"])}, p.notes) for p in prepared]
     return [parts["features"].tensors["features"] for parts in encoder.load(torch.device("cpu")).encode(batch)]
-
-
-@pytest.fixture(params=["oneDNN", "Strassen", "torch"])
-def each_kernel(request, monkeypatch):
-    if request.param == "oneDNN" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        pytest.skip("those kernels are for x86")
-    monkeypatch.setattr(kernels, "_onednn_is_faster", lambda: request.param == "oneDNN")
-    monkeypatch.setattr(kernels, "_FEW_CORES", 9999 if request.param == "Strassen" else 0)
-    monkeypatch.setattr(strassen, "SMALLEST", 2000)
-    # Small blocks, so that a tiny model has several, the last one partial.
-    monkeypatch.setattr(kernels.OneDnnKernels, "mlp_tokens", 12)
-    monkeypatch.setattr(kernels.OneDnnKernels, "_queries", 12)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from latentmill.settings import LocalPath, Settings
 
 class Toy:
     meta_entry: ClassVar[str] = "omni"
+    exports: ClassVar[dict] = {}
 
     class Options(Settings):
         diary: LocalPath = Path("diary.jsonl")

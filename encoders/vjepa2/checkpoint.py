@@ -6,7 +6,6 @@ from latentmill.errors import UsageError
 from latentmill.weights import Checkpoint
 
 CONFIG, PROCESSOR = "config.json", "video_preprocessor_config.json"
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
 @dataclass(frozen=True)
@@ -56,14 +55,3 @@ class Sizes:
 
     def tokens(self, frames: int) -> int:
         return max(1, frames // self.tubelet) * (self.crop // self.patch) ** 2
-
-
-def weight_files(checkpoint: Checkpoint) -> list[str]:
-    """One file, or the several that an index names."""
-    try:
-        return [checkpoint.describe(_WEIGHTS).name]
-    except UsageError as missing:
-        try:
-            return sorted(set(checkpoint.read_json(_INDEX)["weight_map"].values()))
-        except UsageError:
-            raise missing from None

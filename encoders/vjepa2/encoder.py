@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from encoders.vjepa2 import options
-from encoders.vjepa2.checkpoint import CONFIG, PROCESSOR, Sizes, weight_files
+from encoders.vjepa2.checkpoint import CONFIG, PROCESSOR, Sizes
 from encoders.vjepa2.geometry import choose_frames, spread
 from encoders.vjepa2.resize import CentralSquare
-from latentmill.encoder import Inputs, Model, Prepared, Recipe
+from latentmill.encoder import Export, Inputs, Model, Prepared, Recipe
 from latentmill.errors import UsageError
 from latentmill.rows import Row
 from latentmill.weights import Checkpoint
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class VJepa2:
     Options: ClassVar[type[BaseModel]] = options.Options
     meta_entry: ClassVar[str] = "meta"
+    exports: ClassVar[Mapping[str, type[Export]]] = {}
 
     def __init__(self, options: options.Options) -> None:
         self.options = options
@@ -46,7 +47,7 @@ class VJepa2:
             )
         if isinstance(chosen.tokens, int) and chosen.tokens > (most := sizes.tokens(chosen.frames)):
             raise UsageError(f"tokens is {chosen.tokens}, but {chosen.frames} frames give {most}; keep fewer, or `all`")
-        names = [CONFIG, PROCESSOR, *weight_files(self.checkpoint)]
+        names = [CONFIG, PROCESSOR, *self.checkpoint.tensor_files()]
         return Recipe(1, [self.checkpoint.describe(name) for name in names], chosen.model_dump(exclude={"model"}))
 
     def parts(self, row: Row) -> Mapping[str, Inputs]:
@@ -70,8 +71,10 @@ class VJepa2:
         return Prepared({"pixels": pixels}, notes={"frame_indices": indices.tolist()}, pictures=shown)
 
     def load(self, device: "torch.device") -> Model:
-        from encoders.vjepa2.kernels import kernels_for
-        from encoders.vjepa2.model import Features, Weights
+        from encoders.kernels import kernels_for
+        from encoders.tensors import Tensors
+        from encoders.vjepa2.model import Features
 
-        weights = Weights([self.checkpoint.path(name) for name in weight_files(self.checkpoint)])
+        # A classifier's checkpoint holds the same encoder under a prefix.
+        weights = Tensors([self.checkpoint.path(name) for name in self.checkpoint.tensor_files()], "vjepa2.")
         return Features(weights, self.sizes, self.options, kernels_for(device, self.options.precision))

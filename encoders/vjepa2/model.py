@@ -5,51 +5,24 @@ only the tokens that are kept. The residual stream and the norms are float32 at 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from encoders.kernels import Gelu, Kernels, Linear
+from encoders.tensors import Tensors
 from encoders.vjepa2.checkpoint import Sizes
 from encoders.vjepa2.geometry import spread
-from encoders.vjepa2.kernels import Kernels, Linear
 from encoders.vjepa2.options import Options
 from latentmill.encoder import Staged
-from latentmill.errors import UsageError
 from latentmill.member import Part
 
 _GPU_BATCH_TOKENS = 32_768  # four default clips: about 2 GB of activations, and enough to fill any card
 
 
-class Weights:
-    """Reads a tensor when it is asked for. Mapped files would stay in memory beside the model made from them."""
-
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self._readers: dict[str, Callable[[], Tensor]] = {}
-        for path in paths:
-            try:
-                file = safe_open(path, "pt", backend="pread")
-            except SafetensorError as error:
-                raise UsageError(f"{path} is damaged or cut off ({error}); copy or download it again") from None
-            # A classifier's checkpoint holds the same encoder under a prefix.
-            self._readers |= {
-                name.removeprefix("vjepa2."): partial(file.get_tensor, name) for name in file.offset_keys()
-            }
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._readers
-
-    def __getitem__(self, name: str) -> Tensor:
-        if name not in self:
-            raise UsageError(f"the checkpoint has no tensor {name!r}; set `model` to a whole V-JEPA 2 checkpoint")
-        return self._readers[name]()
-
-
 class Features:
-    def __init__(self, weights: Weights, sizes: Sizes, options: Options, kernels: Kernels) -> None:
+    def __init__(self, weights: Tensors, sizes: Sizes, options: Options, kernels: Kernels) -> None:
         tokens = sizes.tokens(options.frames)
         self.max_batch = 1 if kernels.device.type == "cpu" else max(1, min(64, _GPU_BATCH_TOKENS // tokens))
         self._sizes, self._mean = sizes, options.tokens == "mean"
@@ -111,8 +84,8 @@ class Rotary:
 
 
 class Block:
-    def __init__(self, weights: Weights, prefix: str, sizes: Sizes, rotary: Rotary, kernels: Kernels) -> None:
-        def linear(name: str, arrange: Callable[[Tensor], Tensor] = lambda x: x, gelu: bool = False) -> Linear:
+    def __init__(self, weights: Tensors, prefix: str, sizes: Sizes, rotary: Rotary, kernels: Kernels) -> None:
+        def linear(name: str, arrange: Callable[[Tensor], Tensor] = lambda x: x, gelu: Gelu = None) -> Linear:
             weight, bias = f"{prefix}.{name}.weight", f"{prefix}.{name}.bias"
             return kernels.linear(arrange(weights[weight]), arrange(weights[bias]) if bias in weights else None, gelu)
 
@@ -124,7 +97,7 @@ class Block:
         self._norm1, self._norm2 = norm("norm1"), norm("norm2")
         self._query, self._key = linear("attention.query", rotary.reorder), linear("attention.key", rotary.reorder)
         self._value, self._project = linear("attention.value"), linear("attention.proj")
-        self._expand, self._contract = linear("mlp.fc1", gelu=True), linear("mlp.fc2")
+        self._expand, self._contract = linear("mlp.fc1", gelu="exact"), linear("mlp.fc2")
 
     def __call__(self, x: Tensor, kept: Tensor | slice) -> Tensor:
         """The block's output for the kept tokens, which attend to all. Overwrites `x`."""

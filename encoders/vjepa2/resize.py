@@ -1,14 +1,12 @@
 """Antialiased bilinear resizing in float32, of the central square alone.
 
-It equals torch's `interpolate(antialias=True)` and a crop. As banded matrix products it skips the
-pixels that the crop discards, and it spares each prepare worker the import of torch.
+It equals torch's `interpolate(antialias=True)` and a crop, but skips the pixels that the crop discards.
 """
 
 import numpy as np
 
+from encoders.bands import Bands, span
 from encoders.vjepa2.geometry import crop_offset, resized_side
-
-_BAND = 16  # output lines to one product
 
 
 class CentralSquare:
@@ -29,16 +27,9 @@ class _Axis:
         centres = (crop_offset(resized, crop) + np.arange(crop) + 0.5) * scale
         weights = np.maximum(0, 1 - np.abs(np.arange(size) + 0.5 - centres[:, None]) / max(scale, 1))
         weights = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
-        self.read = _span(weights)
-        bands = np.split(weights[:, self.read], range(_BAND, crop, _BAND))
-        self._bands = [(_span(band), np.ascontiguousarray(band[:, _span(band)])) for band in bands]
+        self.read = span(weights)
+        self._bands = Bands(weights[:, self.read])
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """Resize the first axis."""
-        flat = pixels.reshape(len(pixels), -1)
-        return np.concatenate([band @ flat[span] for span, band in self._bands]).reshape(-1, *pixels.shape[1:])
-
-
-def _span(weights: np.ndarray) -> slice:
-    used = np.flatnonzero(weights.any(0))
-    return slice(used[0], used[-1] + 1)
+        return (self._bands @ pixels.reshape(len(pixels), -1)).reshape(-1, *pixels.shape[1:])

@@ -25,6 +25,18 @@ class Clip:
     def height(self) -> int:
         return self.crop[3] - self.crop[2]
 
+    @property
+    def times(self) -> np.ndarray:
+        """When each of its frames is shown, in seconds from the first."""
+        times = self.video.timeline.times[self.frames.start : self.frames.stop].copy()
+        times -= times[0]
+        return times
+
+    @property
+    def duration(self) -> float:
+        times, stop = self.video.timeline.times, self.frames.stop
+        return float((times[stop] if stop < len(times) else self.video.duration) - times[self.frames.start])
+
     def each(self, indices: Iterable[int]) -> Iterator[tuple[int, np.ndarray]]:
         """As `Video.each`, by the video's own frame numbers, but cropped."""
         x0, x1, y0, y1 = self.crop

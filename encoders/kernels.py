@@ -1,16 +1,19 @@
-"""The two operations that take nearly all the time, done the fastest way for each device."""
+"""The two operations that take nearly all of a transformer's time, done the fastest way for each device."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from encoders.vjepa2 import strassen
+from encoders import strassen
 
 Linear = Callable[[Tensor], Tensor]
+Gelu = Literal["exact", "tanh"] | None
+_APPROXIMATION = {None: "none", "exact": "none", "tanh": "tanh"}
 _FEW_CORES = 4
 
 
@@ -22,12 +25,12 @@ class Kernels:
     dtype: torch.dtype
     mlp_tokens = 1 << 30  # how many go through an MLP at a time
 
-    def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
+    def linear(self, weight: Tensor, bias: Tensor | None, gelu: Gelu = None) -> Linear:
         weight, bias = self.place(weight), None if bias is None else self.place(bias)
 
         def apply(x: Tensor) -> Tensor:
             y = F.linear(x.to(self.dtype), weight, bias)
-            return torch.ops.aten.gelu_(y) if gelu else y
+            return torch.ops.aten.gelu_(y, approximate=_APPROXIMATION[gelu]) if gelu else y
 
         return apply
 
@@ -45,14 +48,14 @@ class Kernels:
 class FewCoreKernels(Kernels):
     """With few cores, arithmetic is scarcer than memory traffic, so Strassen's trade of one for the other pays."""
 
-    def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
+    def linear(self, weight: Tensor, bias: Tensor | None, gelu: Gelu = None) -> Linear:
         weight = self.place(weight).T
 
         def apply(x: Tensor) -> Tensor:
             y = x.new_empty(*x.shape[:-1], weight.shape[1])
             strassen.multiply(x.flatten(0, -2), weight, y.flatten(0, -2))
             y = y if bias is None else y.add_(bias)
-            return torch.ops.aten.gelu_(y) if gelu else y
+            return torch.ops.aten.gelu_(y, approximate=_APPROXIMATION[gelu]) if gelu else y
 
         return apply
 
@@ -63,7 +66,7 @@ class OneDnnKernels(Kernels):
     mlp_tokens = 1024  # keeps the hidden activations in cache
     _queries = 256  # to one block of attention scores, for the same reason
 
-    def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
+    def linear(self, weight: Tensor, bias: Tensor | None, gelu: Gelu = None) -> Linear:
         packed, bias = _pack(weight.to(self.dtype), self.mlp_tokens), None if bias is None else self.place(bias)
         return lambda x: _multiply(x.to(self.dtype), packed, bias, gelu)
 
@@ -88,8 +91,9 @@ def _pack(weight: Tensor, rows: int) -> Tensor:
     return packed
 
 
-def _multiply(x: Tensor, packed: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, bias, "gelu" if gelu else "none", [], "none")
+def _multiply(x: Tensor, packed: Tensor, bias: Tensor | None = None, gelu: Gelu = None) -> Tensor:
+    activation = "gelu" if gelu else "none"
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, bias, activation, [], _APPROXIMATION[gelu])
     return product
 
 

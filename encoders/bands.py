@@ -1,0 +1,26 @@
+"""Resizing as matrix products, which spares each prepare worker the import of torch."""
+
+import numpy as np
+
+_BAND = 16  # output lines to one product
+
+
+class Bands:
+    """A matrix `[output lines, input lines]` whose weights lie near its diagonal. The zeros cost nothing."""
+
+    def __init__(self, weights: np.ndarray) -> None:
+        self._lines, self._dtype = len(weights), weights.dtype
+        bands = np.split(weights, range(_BAND, len(weights), _BAND))
+        self._bands = [(span(band), np.ascontiguousarray(band[:, span(band)])) for band in bands]
+
+    def __matmul__(self, pixels: np.ndarray) -> np.ndarray:
+        out = np.empty((self._lines, pixels.shape[1]), self._dtype)
+        for number, (read, band) in enumerate(self._bands):
+            np.matmul(band, pixels[read], out=out[number * _BAND :][:_BAND])
+        return out
+
+
+def span(weights: np.ndarray) -> slice:
+    """The input lines that these weights read."""
+    used = np.flatnonzero(weights.any(0))
+    return slice(used[0], used[-1] + 1)

@@ -1,0 +1,5 @@
+"""SHADOW picture codes: 512 bits for each picture token."""
+
+from encoders.shadow.encoder import Shadow
+
+__all__ = ["Shadow"]
