@@ -10,17 +10,12 @@ from pydantic import Field
 from assets.checks import Checks, check_specs
 from assets.materializations import materialization
 from assets.partitions import backfill_policy, shard_number, shard_partitions
+from assets.steps import RETRIES, plain, retrying_faults
 from latentmill.config import Asset
-from latentmill.errors import LatentmillError, MachineFault, UsageError, blaming_the_settings
+from latentmill.errors import blaming_the_settings
 from latentmill.manifest import shard_name
 from latentmill.mill import Mill, RunOptions
 from resources import encoder_key
-
-RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL, jitter=dg.Jitter.PLUS_MINUS)
-
-
-class _Stopped(dg.DagsterError, KeyboardInterrupt):
-    """Dagster retries a step that gets a plain interrupt, but lets its own errors through."""
 
 
 class RunConfig(dg.Config):
@@ -34,14 +29,18 @@ def samples_asset(asset: Asset) -> dg.AssetSpec:
     return dg.AssetSpec(
         [asset.set, "samples"],
         description="The list of videos.",
-        group_name=_plain(asset.set),
+        group_name=plain(asset.set),
         metadata={"path": dg.MetadataValue.path(asset.settings.samples)},
     )
 
 
+def encoded_key(asset: Asset) -> dg.AssetKey:
+    return dg.AssetKey([asset.set, asset.encoder.name])
+
+
 def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
     key, shards, crew_key = (
-        dg.AssetKey([asset.set, asset.encoder.name]),
+        encoded_key(asset),
         asset.settings.shards,
         encoder_key(asset.encoder.name),
     )
@@ -50,13 +49,13 @@ def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
         key,
         deps=[samples_asset(asset)],
         description=f"The list's rows through the {asset.encoder.type} encoder.",
-        group_name=_plain(asset.set),
+        group_name=plain(asset.set),
         partitions_def=shard_partitions(shards),
         skippable=True,
     )
 
     @dg.multi_asset(
-        name=_plain(f"{asset.set}__{asset.encoder.name}"),
+        name=plain(f"{asset.set}__{asset.encoder.name}"),
         specs=[spec],
         check_specs=check_specs(key, shards),
         can_subset=True,
@@ -67,7 +66,7 @@ def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
     def encode(context: dg.AssetExecutionContext, config: RunConfig) -> Iterator[Any]:
         store, progress, crew = (getattr(context.resources, name) for name in ("store", "progress", crew_key))
         unjudged = _shards_of(context, shards)
-        try:
+        with retrying_faults(context, str(asset)):
             checks = Checks(context, key, asset, store.set(asset.set))
             if key in context.selected_asset_keys:
                 options = RunOptions(**config.model_dump())
@@ -81,18 +80,6 @@ def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
                             unjudged.remove(report.shard)
                             yield from checks.passed(report.shard)
             yield from checks.conclude(unjudged)
-        except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError) as interrupt:
-            # A step in a process of its own may have been pre-empted. In the run's process, the signal is the user's.
-            if context.get_step_execution_context().retry_mode.enabled:
-                raise _Stopped from interrupt
-            raise
-        except (MachineFault, OSError) as fault:
-            if context.retry_number < RETRIES.max_retries:
-                progress.say(f"{asset}: {fault}. Finished rows are kept; trying again shortly.")
-            raise
-        except LatentmillError as error:
-            metadata = {"usage": isinstance(error, UsageError)}
-            raise dg.Failure(str(error), metadata, allow_retries=False) from None
 
     return encode
 
@@ -102,7 +89,3 @@ def _shards_of(context: dg.AssetExecutionContext, shards: int) -> list[int]:
         return list(range(shards))
     span = context.partition_key_range
     return list(range(shard_number(span.start), shard_number(span.end) + 1))
-
-
-def _plain(name: str) -> str:
-    return name.replace("-", "_")

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from latentmill.contract import Contract
-from latentmill.encoder import Encoder, Registry
+from latentmill.encoder import Encoder, Export, ExportOptions, Registry
 from latentmill.errors import UsageError, suggest
 from latentmill.limits import MAX_SHARDS
 from latentmill.rows import ALIASES
@@ -48,6 +48,7 @@ class SetSettings(Settings):
     columns: dict[str, str] = Field({})
     encoding: str = "utf-8"
     pixel_aspect: Literal["apply", "ignore"] = "apply"
+    exports: tuple[dict[str, Any], ...] = ()
 
     @field_validator("encoding")
     @classmethod
@@ -112,12 +113,26 @@ class NamedEncoder:
 
 
 @dataclass(frozen=True)
+class NamedExport:
+    """An entry under a set's `exports:`, or the same from the command line."""
+
+    format: str
+    options: ExportOptions
+    export: Export
+
+    @classmethod
+    def of(cls, set: str, encoder: NamedEncoder, format: str, options: ExportOptions) -> "NamedExport":
+        return cls(format, options, encoder.encoder.exports[format](encoder.encoder, set, options))
+
+
+@dataclass(frozen=True)
 class Asset:
     """One set through one encoder."""
 
     set: str
     settings: SetSettings
     encoder: NamedEncoder
+    exports: tuple[NamedExport, ...]
 
     def __str__(self) -> str:
         return f"{self.set}/{self.encoder.name}"
@@ -155,20 +170,40 @@ def load_config(path: Path, registry: Registry) -> Config:
     encoders = {name: _encoder(file, name, options, registry) for name, options in settings.encoders.items()}
     assets = []
     for set_name, set_settings in settings.sets.items():
-        for name in dict.fromkeys(set_settings.encoders):
+        for name in set_settings.encoders:
             file.choose(("sets", set_name, "encoders"), name, encoders, "encoder")
-            assets.append(Asset(set_name, set_settings, encoders[name]))
+        used = {name: encoders[name] for name in set_settings.encoders}
+        exports = _exports(file, set_name, set_settings, used)
+        assets += [Asset(set_name, set_settings, used[name], tuple(exports[name].values())) for name in used]
     return Config(path, settings.store, settings.devices, settings.scratch, encoders, tuple(assets))
 
 
 def _encoder(file: SettingsFile, name: str, values: dict[str, Any], registry: Registry) -> NamedEncoder:
     place, options = ("encoders", name), dict(values)
-    if "type" not in options:
-        raise file.error(place, f"add a `type`; {suggest('', registry)}")
-    kind = str(options.pop("type"))
-    file.choose((*place, "type"), kind, registry, "encoder type")
+    kind = file.take(options, place, "type", registry, "encoder type")
     encoder = registry[kind]()
     return NamedEncoder(name, kind, encoder(file.parse(encoder.Options, options, place)), file.where(place))
+
+
+def _exports(
+    file: SettingsFile, set: str, settings: SetSettings, encoders: Mapping[str, NamedEncoder]
+) -> dict[str, dict[str, NamedExport]]:
+    """By encoder and format."""
+    exports: dict[str, dict[str, NamedExport]] = {name: {} for name in encoders}
+    folders: list[Path] = []
+    for number, values in enumerate(settings.exports):
+        place, options = ("sets", set, "exports", number), dict(values)
+        name = file.take(options, place, "encoder", encoders, "encoder of this set")
+        formats = encoders[name].encoder.exports
+        format = file.take(options, place, "format", formats, f"{encoders[name].type} export format")
+        named = NamedExport.of(set, encoders[name], format, file.parse(formats[format].Options, options, place))
+        if format in exports[name]:
+            raise file.error(place, f"{name} is already exported as {format}; keep one")
+        if (folder := named.export.folder.resolve()) in folders:
+            raise file.error(place, f"another export already writes {folder}; choose another `to`")
+        exports[name][format] = named
+        folders.append(folder)
+    return exports
 
 
 def _refuse_twins(file: SettingsFile, section: str, names: list[str]) -> None:

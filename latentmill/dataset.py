@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentmill.contract import Contract
-from latentmill.errors import DamagedMember, NotReady, suggest
+from latentmill.errors import NotReady, suggest
 from latentmill.lists.versions import newest_version
 from latentmill.manifest import SCHEMA, Manifest
 from latentmill.status import is_blocked, read_status
@@ -69,12 +69,7 @@ class Dataset:
         position = self._positions[id] if isinstance(id, str) else operator.index(id)
         id, row, key = (self._rows[name][position].as_py() for name in ("id", "row", "member"))
         path = self._folder.storage.locate(self._folder.member_name(key))
-        try:
-            member = self._folder.member(key)
-        except DamagedMember as error:
-            raise DamagedMember(
-                f"the member of row {id!r} {error}; delete {path} if it is there, and `latentmill run` encodes it again"
-            ) from None
+        member = self._folder.member_of(str(id), key)
         return Sample(str(id), load(member.data), member.meta, json.loads(row), path)
 
     @property

@@ -14,6 +14,7 @@ from latentmill.errors import MachineFault, RowError
 from latentmill.member import Part
 from latentmill.progress import Progress
 from latentmill.scratch import Parcel
+from latentmill.weights import download
 from latentmill.worker import Worker
 
 _LANES = 2  # batches at a device: one being encoded, and one on its way in
@@ -77,11 +78,7 @@ class Devices:
     def _start_first(self, worker: Worker) -> None:
         """Only a worker has torch, so the first one finds out which devices there are."""
         first, *others = worker.call(on_device.choose, self._setting)
-        for file in self._encoder.encoder.recipe().weights:
-            if file.download_bytes:
-                size = f"{file.download_bytes / 1e9:.1f} GB"
-                self._progress.say(f"Downloading {file.name} of {file.checkpoint.model} ({size}) from Hugging Face")
-                file.checkpoint.path(file.name, self._progress)
+        download(self._encoder.encoder.recipe().weights, self._progress)
         with self._changed:
             self._unstarted.extend(others)
             self._start_more()

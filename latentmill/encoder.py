@@ -81,7 +81,7 @@ class Entry:
 class ExportOptions(Settings):
     """Each field is a setting under `exports:`, and an option of `latentmill export`."""
 
-    to: LocalPath = Field(description="name the folder to write in")
+    to: LocalPath = Field(description="give the folder to write in")
 
 
 class Export(Protocol):

@@ -37,6 +37,15 @@ def same_size(stamp: str, other: str | None) -> bool:
     return other is not None and stamp.partition(":")[0] == other.partition(":")[0]
 
 
+def sync(path: Path) -> None:
+    """Make a file's bytes or a folder's entries survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

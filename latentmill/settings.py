@@ -16,7 +16,7 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
-from pydantic_core import PydanticCustomError
+from pydantic_core import ErrorDetails, PydanticCustomError
 
 from latentmill.errors import UsageError, suggest
 
@@ -61,6 +61,15 @@ Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def not_allowed(error: ErrorDetails) -> str:
+    remedy = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if error["type"] in ("model_type", "dict_type"):
+        remedy = "it should be a mapping of `name: value` lines"
+    if error["type"] == "tuple_type":
+        remedy = "it should be a list, with `- ` before each entry"
+    return f"{error['input']!r} is not allowed; {remedy}"
+
+
 class SettingsFile:
     """A YAML file whose scalars stay text until a model gives them a type, so `007` and `no` survive."""
 
@@ -91,14 +100,18 @@ class SettingsFile:
         if error["type"] == "missing":
             field = model.model_fields.get(str(error["loc"][0])) if len(error["loc"]) == 1 else None
             raise self.error(place, f"this setting is required; {(field and field.description) or 'add it'}")
-        remedy = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        if error["type"] in ("model_type", "dict_type"):
-            remedy = "it should be a mapping of `name: value` lines"
-        raise self.error(place, f"{error['input']!r} is not allowed; {remedy}")
+        raise self.error(place, not_allowed(error))
 
     def choose(self, place: Place, name: str, choices: Iterable[str], what: str) -> None:
         if name not in choices:
             raise self.error(place, f"there is no {what} {name!r}; {suggest(name, choices)}")
+
+    def take(self, values: dict[str, Any], place: Place, name: str, choices: Iterable[str], what: str) -> str:
+        """Remove the setting that decides what the others may be."""
+        if name not in values:
+            raise self.error(place, f"add `{name}`; {suggest('', choices)}")
+        self.choose((*place, name), value := str(values.pop(name)), choices, what)
+        return value
 
     def where(self, place: Place) -> str:
         line = next(self._lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._lines)
@@ -109,6 +122,7 @@ class SettingsFile:
 
     def _read(self, node: yaml.Node, place: Place) -> Any:
         if isinstance(node, yaml.SequenceNode):
+            self._lines |= {(*place, index): item.start_mark.line + 1 for index, item in enumerate(node.value)}
             return [self._read(item, (*place, index)) for index, item in enumerate(node.value)]
         if not isinstance(node, yaml.MappingNode):
             return node.value

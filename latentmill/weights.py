@@ -5,7 +5,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -132,6 +132,15 @@ class Checkpoint:
             problem = f"has no {name}" if folder.is_dir() else "does not exist"
             raise UsageError(f"the model folder {folder} {problem}; set `model` to a checkpoint's folder or hub name")
         return folder / name
+
+
+def download(weights: Iterable[WeightFile], progress: Progress) -> None:
+    """Those that are not on this machine, saying so first."""
+    for file in weights:
+        if count := file.download_bytes:
+            size = f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+            progress.say(f"Downloading {file.name} of {file.checkpoint.model} ({size}) from Hugging Face")
+            file.checkpoint.path(file.name, progress)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import dagster as dg
 
-from assets import encoded_asset, samples_asset
+from assets import encoded_asset, export_asset, samples_asset
 from latentmill.config import Config
 from resources import EncoderResource, ProgressResource, StoreResource, encoder_key
 
@@ -18,9 +18,10 @@ def build_definitions(config: Config, lent: Mapping[str, object] | None = None) 
         for name in config.encoders
     }
     lists = {asset.set: samples_asset(asset) for asset in config.assets}
+    exports = [export_asset(asset, named) for asset in config.assets for named in asset.exports]
     warnings.filterwarnings("ignore", ".*partitions_def.*", dg.PreviewWarning)
     return dg.Definitions(
-        assets=[*lists.values(), *map(encoded_asset, config.assets)],
+        assets=[*lists.values(), *map(encoded_asset, config.assets), *exports],
         resources={
             "store": StoreResource(location=str(config.store)),
             "progress": progress,

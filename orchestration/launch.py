@@ -6,15 +6,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from latentmill.config import Asset, Config
+from assets import encoded_key, export_key
+from latentmill.config import Asset, Config, NamedExport
 from latentmill.crew import Crew
+from latentmill.export import Exported
 from latentmill.manifest import shard_name
 from latentmill.mill import RunOptions
 from latentmill.progress import Progress
+from latentmill.status import read_status
+from latentmill.store import Store
 from orchestration.build import build_definitions
 from orchestration.instance import dagster_home
 from resources import encoder_key
@@ -22,13 +27,16 @@ from resources import encoder_key
 COUNTS = ("rows", "encoded", "reused", "failed", "pending", "media_gone")
 # Dagster would otherwise redirect standard output and error through `tee`, under the progress bar.
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 @dataclass
 class Result:
-    """What the runs of one asset came to."""
+    """What the runs of one asset came to, or the run of one of its exports."""
 
     asset: Asset
+    export: NamedExport | None = None
+    exported: Exported | None = None  # None if it has to wait for the asset
     counts: Counter[str] = field(default_factory=Counter)
     blocked: bool = False
     error: str | None = None
@@ -36,20 +44,40 @@ class Result:
 
 
 def materialize(config: Config, assets: Sequence[Asset], options: RunOptions, progress: Progress) -> Iterator[Result]:
-    """One encoder after another, each loaded at most once for all its sets and ranges."""
-    home, started = dagster_home(config), time.monotonic()
+    """One encoder after another, each loaded at most once for all its sets and ranges. Then the exports."""
+    home, started, succeeded = dagster_home(config), time.monotonic(), []
     with dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": _NO_CAPTURE}) as instance:
         for name, group in groupby(assets, key=lambda asset: asset.encoder.name):
             with closing(Crew(config, config.encoders[name], progress)) as crew:
                 definitions = build_definitions(config, lent={"progress": progress, encoder_key(name): crew})
                 for asset in group:
-                    yield _materialize(definitions, instance, asset, options, started)
+                    yield (result := _materialize(definitions, instance, asset, options, started))
+                    succeeded += [] if result.error else [asset]
+        for asset in succeeded:
+            for named in asset.exports:
+                status = read_status(Store.at(config.store).set(asset.set), asset.encoder.name)
+                yield (
+                    _export(definitions, instance, asset, named) if status.state == "complete" else Result(asset, named)
+                )
+
+
+def _export(definitions: dg.Definitions, instance: dg.DagsterInstance, asset: Asset, named: NamedExport) -> Result:
+    run = definitions.resolve_implicit_global_asset_job_def().execute_in_process(
+        _QUIET, instance, asset_selection=[export_key(asset, named)], raise_on_error=False
+    )
+    result = Result(asset, named)
+    for event in run.get_asset_materialization_events():
+        metadata = event.step_materialization_data.materialization.metadata
+        values: dict[str, Any] = {name: entry.value for name, entry in metadata.items()}
+        result.exported = Exported(Path(values.pop("folder")), **values)
+    _take_in_failure(run, result)
+    return result
 
 
 def _materialize(
     definitions: dg.Definitions, instance: dg.DagsterInstance, asset: Asset, options: RunOptions, started: float
 ) -> Result:
-    key, shards, result = dg.AssetKey([asset.set, asset.encoder.name]), asset.settings.shards, Result(asset)
+    key, shards, result = encoded_key(asset), asset.settings.shards, Result(asset)
     job, step = definitions.resolve_implicit_global_asset_job_def(), asset.settings.shards_per_run or shards
     for first in range(0, shards, step):
         left = options
@@ -58,10 +86,7 @@ def _materialize(
         if options.max_seconds is not None:
             left = replace(left, max_seconds=max(0.0, options.max_seconds - (time.monotonic() - started)))
         run = job.execute_in_process(
-            run_config={
-                "ops": {definitions.resolve_assets_def(key).op.name: {"config": asdict(left)}},
-                "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
-            },
+            run_config={"ops": {definitions.resolve_assets_def(key).op.name: {"config": asdict(left)}}, **_QUIET},
             instance=instance,
             asset_selection=[key],
             raise_on_error=False,
@@ -90,7 +115,12 @@ def _take_in(run: dg.ExecuteInProcessResult, result: Result) -> None:
     for counts in shards.values():
         result.counts.update(counts)
     result.blocked = any(evaluation.blocking for evaluation in run.get_asset_check_evaluations())
-    if run.success or result.blocked:
+    if not result.blocked:
+        _take_in_failure(run, result)
+
+
+def _take_in_failure(run: dg.ExecuteInProcessResult, result: Result) -> None:
+    if run.success:
         return
     reason = run.get_run_failure_event().job_failure_data.failure_reason
     if reason and reason.value == "UNEXPECTED_TERMINATION":

@@ -58,7 +58,7 @@ def test_init_run_status_from_a_folder_with_modules_named_like_ours(project):
         ("vjepa2}", "vjepa2, tokens: some}", "'some' is not allowed; it should be a number above 0, 'all' or 'mean'"),
         ("vjepa2}", "vjepa2, sampling: first}", "it should be 'last', 'center' or 'uniform'"),
         ("vjepa2}", "vjepa}", "there is no encoder type 'vjepa'; did you mean 'vjepa2'?"),
-        ("type: vjepa2", "layer: 1", "line 3 (encoders.enc): add a `type`"),
+        ("type: vjepa2", "layer: 1", "line 3 (encoders.enc): add `type`"),
         ("[enc]", "[encc]", "line 7 (sets.walks.encoders): there is no encoder 'encc'; did you mean 'enc'?"),
         ("[enc]", "[enc]\n    shards: 10001", "line 8 (sets.walks.shards): '10001' is not allowed; it should be less"),
         ("[enc]", "[enc]\n    shards: 2\n    shards: 3", "line 9 (sets.walks.shards): this name is given twice"),
@@ -114,7 +114,7 @@ def cut_weights(project):
         (lambda p: p.config.update(scratch={"path": "a.mp4"}), "a.mp4 cannot be used (File exists)"),
         (lambda p: p.config.update(scratch={"path": "a.mp4/x"}), "x cannot be used (Not a directory)"),
         (lambda p: p.options.update(source_frames=2), "source_frames allows only clips of 2"),
-        (cut_weights, "is damaged or cut off"),
+        (cut_weights, "is not a whole safetensors file"),
     ],
 )
 def test_a_mistake_is_one_message_and_status_2(project, mistake, words):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import av
 import numpy as np
@@ -14,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from encoders.shadow import Shadow, model
 from encoders.shadow.options import Options
 from encoders.shadow.table import Table
+from latentmill.config import load_config
 from latentmill.encoder import Staged
 from latentmill.errors import BadRow
 from latentmill.media import open_video
@@ -22,7 +24,7 @@ from latentmill.rows import Row
 from tests import stock_shadow as stock
 from tests.clips import numbered_frame, numbers, write_clip
 from tests.conftest import SHARED, needs_shared
-from tests.project import counts
+from tests.project import LATENTMILL, counts, registry
 from tests.stock import error
 
 CPU, RANDOM = torch.device("cpu"), vars(Table.of("random"))
@@ -210,3 +212,13 @@ def test_the_real_weights_match_the_golden_tokens(codes):
     with torch.inference_mode():
         [tokens] = encoder.tower(CPU)(torch.from_numpy(prepare(encoder, path).arrays["frames"][:1]))
     assert error(F.normalize(tokens), golden["tokens"]) < 1e-4
+
+
+def test_init_leaves_the_eye_and_table_to_be_filled_in(project):
+    project.list("a")
+    words = [LATENTMILL, "init", "walks.jsonl", "--encoder", "shadow"]
+    assert "Fill in `eye` there: give the path" in subprocess.check_output(words, cwd=project.folder, text=True)
+    path = project.folder / "latentmill.yaml"
+    path.write_text(path.read_text().replace("eye:", "eye: base").replace("table:", "table: t.npz"))
+    options = load_config(path, registry()).encoders["shadow"].encoder.options
+    assert (options.eye, options.table) == ("base", project.folder / "t.npz")

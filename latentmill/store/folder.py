@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from latentmill.files import sync
 from latentmill.store.storage import Blob
 
 
@@ -86,7 +87,7 @@ class FolderStorage:
             if self.stat(name) != replacing:
                 return False
             temporary.replace(self.root / name)
-        _sync(temporary.parent)
+        sync(temporary.parent)
         return True
 
 
@@ -98,12 +99,4 @@ def _make_folder(path: Path) -> None:
     if not path.is_dir():
         _make_folder(path.parent)
         path.mkdir(exist_ok=True)
-        _sync(path.parent)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        sync(path.parent)

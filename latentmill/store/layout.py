@@ -124,6 +124,16 @@ class ContractFolder(Folder):
             return Member.check(blob.data, key)
         raise DamagedMember("is missing")
 
+    def member_of(self, id: str, key: str) -> Member:
+        """For those who read a row, and can only tell the user how to mend it."""
+        try:
+            return self.member(key)
+        except DamagedMember as error:
+            raise DamagedMember(
+                f"the member of row {id!r} {error}; delete {self.storage.locate(self.member_name(key))} "
+                "if it is there, and `latentmill run` encodes it again"
+            ) from None
+
     def holders(self, part: str) -> list[str]:
         """The keys of the last few members that were stored with a part of this digest."""
         return self.load(_part(part), lambda data: data.decode().split()) or []

@@ -140,6 +140,33 @@ def failures(target: str | None, as_json: bool) -> None:
     show_failures(_config(), target, as_json)
 
 
+class _WithFormatOptions(click.Command):
+    """Each setting of each export format is an option. Only this command pays for importing the encoders."""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        from encoders import registry
+
+        for export in [export for load in registry().values() for export in load().exports.values()]:
+            for name, field in export.Options.model_fields.items():
+                if name not in (param.name for param in self.params):
+                    default = "" if field.is_required() else f" Default: {field.default}."
+                    text = f"{(field.description or name).capitalize()}.{default}"
+                    self.params.append(click.Option([f"--{name.replace('_', '-')}"], metavar="VALUE", help=text))
+        return super().parse_args(context, args)
+
+
+@main.command(cls=_WithFormatOptions)
+@click.argument("target", required=False)
+@config_option
+@json_option
+@click.option("--format", metavar="NAME", help="Such as shadow-shards. Default: each of the sets' `exports`.")
+def export(target: str | None, as_json: bool, format: str | None, **options: str | None) -> None:
+    """Write a finished asset in a trainer's format, unless that is up to date."""
+    from orchestration.cli.export import export_assets
+
+    export_assets(_config(), target, format, {name: v for name, v in options.items() if v is not None}, as_json)
+
+
 @main.command()
 @click.argument("what", metavar="FILE|SET/ENCODER")
 @click.option("--id", metavar="ID", help="The row of SET/ENCODER.")

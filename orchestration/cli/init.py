@@ -16,6 +16,7 @@ from latentmill.errors import UsageError, suggest
 from latentmill.lists.sources import Sources
 from latentmill.lists.versions import SampleList, parse_list
 from latentmill.rows import place
+from latentmill.settings import not_allowed
 from orchestration.cli.terminal import Bars, counted, show, show_json
 
 _TEMPLATE = """\
@@ -25,7 +26,7 @@ devices: auto  # every GPU, else the CPU; or cpu; or [cuda:0, cuda:1]
 encoders:
   {encoder}:
     type: {encoder}
-sets:
+{blanks}sets:
   {name}:
 {given}    encoders: [{encoder}]
     shards: {shards}
@@ -43,21 +44,26 @@ def write_config(path: Path, given: Mapping[str, Any], encoder: str, as_json: bo
     try:
         settings = SetSettings.model_validate(given | {"encoders": encoder})
     except ValidationError as errors:
-        error = errors.errors()[0]
-        raise UsageError(f"{error['input']!r} is not allowed; {error['msg'].removeprefix('Value error, ')}") from None
+        raise UsageError(not_allowed(errors.errors()[0])) from None
     samples = _try(settings)
     rows, folder = samples.version.rows, path.parent.resolve()
     name = "_".join(re.findall(r"[A-Za-z0-9]+", settings.samples.name.partition(".")[0]))[:64].rstrip("_") or "videos"
     shards = max(settings.shards, 1 << (rows // _ROWS_PER_SHARD).bit_length())
     lines = "".join(f"    {setting}: {_as_yaml(value, folder)}\n" for setting, value in given.items())
+    required = {
+        name: field for name, field in registry()[encoder]().Options.model_fields.items() if field.is_required()
+    }
+    blanks = "".join(f"    {option}:  # {field.description or 'required'}\n" for option, field in required.items())
     folder.mkdir(parents=True, exist_ok=True)
-    path.write_text(_TEMPLATE.format(encoder=encoder, name=name, given=lines, shards=shards), "utf-8")
+    path.write_text(_TEMPLATE.format(encoder=encoder, blanks=blanks, name=name, given=lines, shards=shards), "utf-8")
     for warning in samples.version.warnings:
         Bars().say(warning)
     if as_json:
         show_json(config=str(path), set=name, encoder=encoder, rows=rows)
     else:
         show(f"Wrote {path}: set {name}, with {counted(rows, 'row')}.")
+        for option, field in required.items():
+            show(f"Fill in `{option}` there: {field.description or 'it is required'}.")
         show("Next: `latentmill plan` shows what it will cost, and `latentmill run` encodes it.")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from latentmill.config import Asset, Config
 from latentmill.mill import RunOptions
+from orchestration.cli.export import show_export
 from orchestration.cli.terminal import Bars, complain, counted, show, show_json
 from orchestration.launch import COUNTS, Result, materialize
 
@@ -23,6 +24,10 @@ def run_assets(config: Config, assets: Sequence[Asset], options: RunOptions, as_
             return status
         if result.error:
             complain(f"{result.asset}: {result.error}")
+        elif result.export and result.exported:
+            show_export(result.asset, result.export, result.exported, as_json)
+        elif result.export:
+            bars.say(f"{result.asset}/{result.export.format} is not exported until {result.asset} is complete.")
         elif as_json:
             counts = {name: result.counts[name] for name in COUNTS}
             show_json(set=result.asset.set, encoder=result.asset.encoder.name, **counts, blocked=result.blocked)

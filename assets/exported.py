@@ -1,0 +1,37 @@
+"""An export, as an asset downstream of its encoder's."""
+
+from typing import Any
+
+import dagster as dg
+
+from assets.encoded import encoded_key
+from assets.steps import RETRIES, plain, retrying_faults
+from latentmill.config import Asset, NamedExport
+from latentmill.export import export
+
+
+def export_key(asset: Asset, named: NamedExport) -> dg.AssetKey:
+    return dg.AssetKey([*encoded_key(asset).path, named.format])
+
+
+def export_asset(asset: Asset, named: NamedExport) -> dg.AssetsDefinition:
+    """It needs a run of its own: Dagster skips whatever follows a step that yields its partitions one by one."""
+    spec = dg.AssetSpec(
+        export_key(asset, named),
+        deps=[encoded_key(asset)],
+        description=f"{asset} as {named.format}. It refuses while that is unfinished or blocked.",
+        group_name=plain(asset.set),
+    )
+
+    @dg.multi_asset(
+        name=plain("__".join(spec.key.path)),
+        specs=[spec],
+        retry_policy=RETRIES,
+        required_resource_keys={"store", "progress"},
+    )
+    def write(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:
+        with retrying_faults(context, str(asset)):
+            done = export(context.resources.store, asset, named, context.resources.progress)
+        return dg.MaterializeResult(metadata=vars(done) | {"folder": dg.MetadataValue.path(done.folder)})
+
+    return write

@@ -1,0 +1,37 @@
+"""What every step has in common: its name, and which of its errors are worth another try."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from latentmill.errors import LatentmillError, MachineFault, UsageError
+
+RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL, jitter=dg.Jitter.PLUS_MINUS)
+
+
+class _Stopped(dg.DagsterError, KeyboardInterrupt):
+    """Dagster retries a step that gets a plain interrupt, but lets its own errors through."""
+
+
+@contextmanager
+def retrying_faults(context: dg.AssetExecutionContext, label: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError) as interrupt:
+        # A step in a process of its own may have been pre-empted. In the run's process, the signal is the user's.
+        if context.get_step_execution_context().retry_mode.enabled:
+            raise _Stopped from interrupt
+        raise
+    except (MachineFault, OSError) as fault:
+        if context.retry_number < RETRIES.max_retries:
+            context.resources.progress.say(f"{label}: {fault}. Finished rows are kept; trying again shortly.")
+        raise
+    except LatentmillError as error:
+        metadata = {"usage": isinstance(error, UsageError)}
+        raise dg.Failure(str(error), metadata, allow_retries=False) from None
+
+
+def plain(name: str) -> str:
+    """Dagster's ops and groups have no hyphens."""
+    return name.replace("-", "_")

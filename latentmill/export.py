@@ -1,0 +1,131 @@
+"""Exporting an asset, in any format: whether it may be, whether it need be, and its rows in order."""
+
+import json
+import sqlite3
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import xxhash
+
+from latentmill.config import Asset, NamedExport
+from latentmill.digest import digest
+from latentmill.encoder import Entry
+from latentmill.errors import LatentmillError, MachineFault, NotReady
+from latentmill.manifest import lines
+from latentmill.progress import Progress
+from latentmill.publish import publishing
+from latentmill.rows import Row
+from latentmill.status import Status, read_status
+from latentmill.store import ContractFolder, Latest, Store
+from latentmill.weights import download
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: Path
+    contract: str
+    rows: int
+    failed: int  # rows of the list that it lacks
+    written: bool  # False if it was up to date
+
+
+def export(store: Store, asset: Asset, named: NamedExport, progress: Progress) -> Exported:
+    status, latest = exportable(store, asset)
+    stored, recipe = store.set(asset.set).asset(asset.encoder.name).under(latest.contract), named.export.recipe()
+    terms = [asset.set, named.format, recipe.version, [file.sha256 for file in recipe.weights], recipe.settings]
+    with publishing(named.export.folder) as folder:
+        rows = sum(map(_number, _encoded_rows(stored, latest)))
+        if written := folder.fingerprint() != (fingerprint := digest([terms, rows])):
+            download(recipe.weights, progress)
+            with (
+                folder.replacing(fingerprint) as (new, spare),
+                closing(_in_order(stored, latest, rows, named, spare / "rows.sqlite")) as entries,
+            ):
+                named.export.write(_shown(entries, f"{asset}/{named.format}", status.done, progress), new)
+    return Exported(named.export.folder, latest.contract, status.done, status.failed, written)
+
+
+def exportable(store: Store, asset: Asset) -> tuple[Status, Latest]:
+    """Raises `NotReady` unless the latest run finished it, with the settings as they are now."""
+    status = read_status(store.set(asset.set), asset.encoder.name)
+    if not status.latest or status.state != "complete":
+        tally = f"of {status.rows} rows, {status.done} are done, {status.failed} failed and {status.pending} pending"
+        remedy = "see `latentmill failures`" if status.blocked else f"`latentmill run {asset}` finishes it"
+        raise NotReady(f"{asset} is {status.state}, so it is not exported: {tally}; {remedy}")
+    if status.latest.contract != asset.encoder.contract().id:
+        raise NotReady(
+            f"{asset} was encoded with other settings or weights than it has now; `latentmill run {asset}` first"
+        )
+    return status, status.latest
+
+
+class _Line(NamedTuple):
+    """Where a row stands in its list or in the store is not part of it, since no export shows that."""
+
+    id: str
+    row: str
+    member: str
+    shapes: str
+
+
+def _encoded_rows(stored: ContractFolder, latest: Latest) -> Iterator[_Line]:
+    for shard in range(latest.shards):
+        if not (manifest := stored.manifest(shard, latest.shards, [*_Line._fields, "kind"])):
+            raise _overtaken()
+        for line in lines(manifest.table):
+            if line["member"]:
+                yield _Line(line["id"], line["row"], line["member"], json.dumps(dict(line["shapes"]), sort_keys=True))
+            elif not line["kind"]:
+                raise _overtaken()
+
+
+def _number(line: _Line) -> int:
+    """A sum of these stands for a set of rows, in whatever order and shards they come."""
+    return xxhash.xxh3_128_intdigest("\0".join(line).encode())
+
+
+def _in_order(
+    stored: ContractFolder, latest: Latest, expected: int, named: NamedExport, path: Path
+) -> Generator[Entry, None, None]:
+    """Sorted on disk, so that memory follows a shard and not the set."""
+    try:
+        with closing(sqlite3.connect(path)) as index:
+            index.execute("pragma journal_mode = off")
+            index.execute("create table rows (name unique, id unique, row, member, shapes)")
+            for line in _encoded_rows(stored, latest):
+                _insert(index, named.export.name(Row(json.loads(line.row))), line)
+                expected -= _number(line)
+            if expected:
+                raise _overtaken()
+            for id, row, member, shapes in index.execute("select id, row, member, shapes from rows order by id"):
+                yield Entry(Row(json.loads(row)), json.loads(shapes), partial(stored.member_of, id, member))
+    except sqlite3.OperationalError as error:
+        raise MachineFault(f"sorting the rows in {path.parent} failed ({error}); export again") from None
+
+
+def _insert(index: sqlite3.Connection, name: str, line: _Line) -> None:
+    try:
+        index.execute("insert into rows values (?, ?, ?, ?, ?)", (name, *line))
+    except sqlite3.IntegrityError:
+        [twin] = index.execute("select id from rows where name = ? or id = ?", (name, line.id)).fetchone()
+        raise LatentmillError(
+            f"rows {min(line.id, twin)!r} and {max(line.id, twin)!r} would both be exported as {name!r}; "
+            "rename one, or put them in different sets"
+        ) from None
+
+
+def _shown(entries: Iterator[Entry], label: str, total: int, progress: Progress) -> Iterator[Entry]:
+    for number, entry in enumerate(entries):
+        if not number % 64:
+            progress.show(label, number, total)
+        yield entry
+
+
+def _overtaken() -> NotReady:
+    return NotReady(
+        "a run changed the asset during the export, so nothing was replaced; export again when it has ended"
+    )

@@ -1,0 +1,65 @@
+"""latentmill export"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from latentmill.config import Asset, Config, NamedExport
+from latentmill.errors import UsageError, suggest
+from latentmill.export import Exported, export
+from latentmill.settings import not_allowed
+from latentmill.store import Store
+from orchestration.cli.terminal import Bars, counted, show, show_json
+
+
+def export_assets(
+    config: Config, target: str | None, format: str | None, given: Mapping[str, Any], as_json: bool
+) -> None:
+    """With a format, that export of one asset. Without, those that the configuration lists."""
+    assets, bars = config.select(target), Bars()
+    if format:
+        if len(assets) != 1:
+            raise UsageError(f"--format exports one asset; name one of {', '.join(map(str, assets))}")
+        chosen = [(assets[0], _as_typed(assets[0], format, given))]
+    else:
+        chosen = [(asset, named) for asset in assets for named in asset.exports]
+        if given or not chosen:
+            formats = {name for asset in assets for name in asset.encoder.encoder.exports}
+            raise UsageError(
+                f"give --format and --to, or list `exports` in the set; of formats, {suggest('', formats)}"
+            )
+    for asset, named in chosen:
+        with bars.live():
+            done = export(Store.at(config.store), asset, named, bars)
+        show_export(asset, named, done, as_json)
+
+
+def show_export(asset: Asset, named: NamedExport, done: Exported, as_json: bool) -> None:
+    if as_json:
+        show_json(
+            set=asset.set, encoder=asset.encoder.name, format=named.format, **vars(done) | {"folder": str(done.folder)}
+        )
+        return
+    rows = counted(done.rows, "row")
+    show(f"{asset}/{named.format}: {f'wrote {rows} to' if done.written else f'{rows}, up to date in'} {done.folder}")
+    if done.failed:
+        show(f"  it lacks {counted(done.failed, 'failed row')}; see `latentmill failures {asset}`")
+
+
+def _as_typed(asset: Asset, format: str, given: Mapping[str, Any]) -> NamedExport:
+    """What is not typed comes from the configuration's export of this format, if it has one."""
+    formats = asset.encoder.encoder.exports
+    if format not in formats:
+        raise UsageError(
+            f"the {asset.encoder.type} encoder has no export format {format!r}; {suggest(format, formats)}"
+        )
+    listed = next((dict(named.options) for named in asset.exports if named.format == format), {})
+    try:
+        options = formats[format].Options.model_validate(listed | dict(given))
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        name = error["loc"][0] if error["loc"] else error["ctx"]["name"]
+        problem = {"missing": "is required", "unknown": f"is not an option of {format}"}.get(error["type"])
+        raise UsageError(f"--{str(name).replace('_', '-')} {problem or not_allowed(error)}") from None
+    return NamedExport.of(asset.set, asset.encoder, format, options)
