@@ -1,4 +1,4 @@
-"""Makes two clips and a broken one in ./demo, encodes them with the real V-JEPA 2, and reads a tensor."""
+"""Makes two clips and a broken one in ./demo, encodes them with the real V-JEPA 2 and SHADOW, and reads them."""
 
 import json
 import subprocess
@@ -17,6 +17,17 @@ CLIPS = [
     ("fractal", "a zoom into the Mandelbrot set", "mandelbrot", "size=832x480:rate=16:end_pts=40:maxiter=256"),
     ("pattern", "a moving test pattern", "testsrc2", "size=832x480:rate=16"),
 ]
+CONFIG = """\
+store: ./store
+encoders:
+  vjepa2: {type: vjepa2}
+  codes: {type: shadow, eye: base, table: random}  # a SHADOW model needs its release's eye and table instead
+sets:
+  clips:
+    samples: clips.jsonl
+    encoders: [vjepa2, codes]
+    exports: [{encoder: codes, format: shadow-shards, to: ./shards}]
+"""
 
 
 def draw(path: Path, source: str, options: str) -> None:
@@ -49,18 +60,23 @@ def command(*words: str) -> None:
 
 def main() -> None:
     if not (FOLDER / "latentmill.yaml").exists():
-        print(f"Writing two clips, a broken one and their list to {FOLDER}/")
+        print(f"Writing two clips, a broken one, their list and this latentmill.yaml to {FOLDER}/\n\n{CONFIG}", end="")
         write_set()
-        command("init", "clips.jsonl")
+        (FOLDER / "latentmill.yaml").write_text(CONFIG)
     command("plan")
     command("run")
-    command("failures")
+    command("failures", "clips/vjepa2")
 
     print(f'\n>>> sample = latentmill.open("{FOLDER}/store", "clips", "vjepa2")["fractal"]')
     sample = latentmill.open(FOLDER / "store", "clips", "vjepa2")["fractal"]
     features = sample.tensors["features"]
     print(f'>>> sample.row["text"]\n{sample.row["text"]!r}')
     print(f'>>> sample.tensors["features"]  # {list(features.shape)}, {features.dtype}\n{features}')
+    print(f'\n>>> sample = latentmill.open("{FOLDER}/store", "clips", "codes")["fractal"]')
+    sample = latentmill.open(FOLDER / "store", "clips", "codes")["fractal"]
+    codes = sample.tensors["codes"]
+    print(f">>> sample.meta\n{sample.meta}")
+    print(f'>>> sample.tensors["codes"]  # {list(codes.shape)}, {codes.dtype}\n{codes}')
 
     print("\nA second `make demo` encodes nothing. To see the runs in Dagster at http://127.0.0.1:3000:")
     print(f"  .venv/bin/latentmill ui --config {FOLDER}/latentmill.yaml")

@@ -1,11 +1,13 @@
 """What runs inside a device's worker: the only process that holds torch, CUDA and the model."""
 
+import gc
 import platform
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from importlib import import_module
 from importlib.metadata import version
 
 from latentmill.encoder import Encoder, Staged
@@ -56,8 +58,17 @@ class _Loaded:
 _loaded: _Loaded
 
 
+def _import_torch() -> None:
+    """A third of the import's time would go to looking for garbage among objects that live for ever."""
+    gc.disable()
+    import_module("torch")
+    gc.freeze()
+    gc.enable()
+
+
 def choose(names: Sequence[str]) -> list[str]:
     """The devices that the `devices` setting means on this machine."""
+    _import_torch()
     import torch
 
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
@@ -71,6 +82,7 @@ def choose(names: Sequence[str]) -> list[str]:
 
 def load(encoder: Encoder, name: str) -> tuple[int, dict[str, str]]:
     """The model's batch size, and a record of what it runs on."""
+    _import_torch()
     import torch
 
     global _loaded

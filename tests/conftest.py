@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -23,6 +24,21 @@ def _own_cache(tmp_path_factory):
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def _kept_worker():
+    from latentmill.worker import Worker
+
+    worker = Worker("device", 2)
+    yield SimpleNamespace(call=worker.call, close=lambda: None)
+    worker.close()
+
+
+@pytest.fixture
+def warm_device(_kept_worker, monkeypatch):
+    """Runs load their models into one lasting process. Importing torch for each would take most of the tests' time."""
+    monkeypatch.setattr("latentmill.devices.Worker", lambda *_: _kept_worker)
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,8 @@ from latentmill.scratch import Scratch
 from tests.project import counts
 from tests.toy import use_toy
 
+pytestmark = pytest.mark.usefixtures("warm_device")
+
 
 def pack(path, members):
     """A member is bytes, or in a tar the name that it links to."""

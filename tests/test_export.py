@@ -19,6 +19,7 @@ from latentmill.encoder import Entry
 from orchestration.build import build_definitions
 from tests.project import counts
 
+pytestmark = pytest.mark.usefixtures("warm_device")
 FORMAT = ["walks/enc", "--format", "shadow-shards"]
 
 
@@ -98,7 +99,8 @@ def test_a_tar_with_annotations_goes_through_dagster_to_shards(codes, gemma):
     assert (arrays["codes"].dtype, arrays["img"].dtype, counted.dtype) == (np.uint8, np.int64, np.uint32)
     strings = ["a", "a dog", "b/é.mp4", "what does the dog do", "狗\u2028跑", "b/é.mp4", "a stream"]
     tokens = AutoTokenizer.from_pretrained(gemma)(strings, add_special_tokens=False)["input_ids"]
-    assert np.array_equal(counted, np.bincount(np.concatenate(tokens), minlength=262144)) and 0 < few.sum() <= 5
+    assert np.array_equal(counted, np.bincount(np.concatenate(tokens), minlength=262144))
+    assert few.sum() == len(" c.mp4")
 
     assert [line.get("written") for line in codes.json("run")] == [None, False]
     assert [line["written"] for line in codes.json("export")] == [False]

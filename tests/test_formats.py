@@ -20,6 +20,7 @@ from latentmill.lists.columns import Columns
 from latentmill.lists.delimited import delimited
 from tests.project import counts
 
+pytestmark = pytest.mark.usefixtures("warm_device")
 ROWS = [
     {"id": "007", "target": "é.mp4", "text": 'a "dog",\nrunning; fast', "start": 1.5, "crop": [0, 32, 0, 24]},
     {"id": "NA", "target": "b.mp4", "text": "null", "start_frame": 12},

@@ -32,10 +32,12 @@ def clone(tmp_path_factory):
 
 def test_make_demo_sets_up_encodes_and_shows_a_failure_and_a_tensor(clone):
     first = output("make", "demo", f"PYTHON={sys.executable}", cwd=clone)
-    assert "3 rows, 2 encoded, 0 reused, 1 failed" in first
+    assert first.count("3 rows, 2 encoded, 0 reused, 1 failed") == 2
+    assert "[600, 64], torch.uint8" in first and (clone / "demo/shards/clips/clips_00000.npz").exists()
     assert "clips.jsonl line 3 (half): 'half.mp4' is cut off" in first
     assert "[1024, 1024], torch.float32" in first and "latentmill ui" in first
-    assert "3 rows, 0 encoded, 2 reused, 1 failed" in output("make", "demo", cwd=clone)
+    second = output("make", "demo", cwd=clone)
+    assert second.count("3 rows, 0 encoded, 2 reused, 1 failed") == 2 and "2 rows, up to date" in second
 
 
 def test_pip_install_gives_the_main_job_without_the_checkout(clone, project):

@@ -27,6 +27,7 @@ from tests.conftest import SHARED, needs_shared
 from tests.project import LATENTMILL, counts, registry
 from tests.stock import error
 
+pytestmark = pytest.mark.usefixtures("warm_device")
 CPU, RANDOM = torch.device("cpu"), vars(Table.of("random"))
 UP = "vision_tower.encoder.layers.0.mlp.up_proj.linear"
 
@@ -45,7 +46,7 @@ def encode(encoder, paths):
     return [parts["codes"] for parts in encoder.load(CPU).encode(batch)]
 
 
-@pytest.mark.parametrize(("size", "budget"), [((64, 48), 70), ((360, 640), 140), ((2000, 6), 70), ((960, 720), 280)])
+@pytest.mark.parametrize(("size", "budget"), [((64, 48), 70), ((360, 640), 140), ((2000, 6), 70), ((1920, 300), 280)])
 def test_tokens_equal_the_stock_models(gemma, tmp_path, each_kernel, size, budget):
     encoder, path = shadow(gemma, max_budget=300), write_clip(tmp_path / "a.mp4", 2, rate=1, size=size)
     prepared = prepare(encoder, path, start_frame=1)

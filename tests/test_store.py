@@ -15,6 +15,8 @@ from latentmill.member import Member, Part
 from latentmill.store.folder import FolderStorage
 from latentmill.store.storage import update
 
+pytestmark = pytest.mark.usefixtures("warm_device")
+
 
 @pytest.fixture
 def storage(tmp_path):

@@ -11,6 +11,8 @@ from latentmill import files, worker
 from tests.project import Project, counts
 from tests.stock import write_checkpoint
 
+pytestmark = pytest.mark.usefixtures("warm_device")
+
 
 @pytest.fixture(scope="module")
 def encoded_once(tmp_path_factory, tiny):
