@@ -31,6 +31,8 @@ bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.vjepa2
 	$(BIN)/python -m benchmarks.shadow
+	$(BIN)/python -m benchmarks.seeking
+	$(BIN)/python -m benchmarks.exporting
 	$(BIN)/python -m benchmarks.decoding
 	$(BIN)/python -m benchmarks.lists
 	$(BIN)/python -m benchmarks.rerun

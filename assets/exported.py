@@ -26,6 +26,7 @@ def export_asset(asset: Asset, named: NamedExport) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=plain("__".join(spec.key.path)),
         specs=[spec],
+        backfill_policy=dg.BackfillPolicy.single_run(),  # or Dagster refuses a range that also selects it
         retry_policy=RETRIES,
         required_resource_keys={"store", "progress"},
     )

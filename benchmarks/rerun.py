@@ -4,8 +4,6 @@ Encoding so many rows would take days, so each has a stand-in for its video and 
 """
 
 import argparse
-import hashlib
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -13,12 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import DAGSTER, LATENTMILL, measure, print_table
-from encoders import registry
-from latentmill.config import load_config
-from latentmill.contract import member_key
-from latentmill.member import Member, Part
-from latentmill.rows import Row
-from latentmill.store import Store
+from benchmarks.stand_ins import write_stand_ins
+from latentmill.member import Part
 from tests.stock import write_checkpoint
 
 SHARDS = 64
@@ -27,30 +21,7 @@ PLAIN_LOOP = "import json, os\nfor line in open('clips.jsonl'): os.stat(json.loa
 
 def write_set(folder, rows):
     options = {"type": "vjepa2", "model": str(write_checkpoint(folder / "model")), "layer": 1, "tokens": 8}
-    settings = {"samples": "clips.jsonl", "encoders": ["vjepa2"], "shards": SHARDS}
-    config = {"store": "store", "encoders": {"vjepa2": options}, "sets": {"clips": settings}}
-    (folder / "latentmill.yaml").write_text(json.dumps(config))
-    named = load_config(folder / "latentmill.yaml", registry()).encoders["vjepa2"]
-    contract, part = named.contract(), Part({"features": np.zeros((8, 32), np.float32)})
-    members = Store.at(folder / "store").set("clips").asset("vjepa2").under(contract.id)
-    with (folder / "clips.jsonl").open("w") as listing:
-        for number in range(rows):
-            row = Row({"id": f"clip-{number}", "target": f"clips/{number // 1000}/{number}.mp4", "text": "a dog runs"})
-            listing.write(json.dumps(row.fields) + "\n")
-            hashes = {row.target: hashlib.sha256(row.id.encode()).hexdigest()}
-            digests = {
-                "features": contract.part_digest("features", named.encoder.parts(row)["features"], hashes, "apply")
-            }
-            write(folder / row.target, row.id.encode())
-            write(
-                folder / "store" / members.member_name(member_key(digests)),
-                Member.pack({"features": part}, digests, "meta").data,
-            )
-
-
-def write(path, data):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
+    write_stand_ins(folder, options, SHARDS, rows, lambda: Part({"features": np.zeros((8, 32), np.float32)}))
 
 
 def main():

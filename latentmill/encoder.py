@@ -88,6 +88,7 @@ class Export(Protocol):
     """A format in which some trainer reads an encoder's tensors."""
 
     Options: ClassVar[type[ExportOptions]]
+    clash: ClassVar[str]  # the remedy for two rows with one name
     folder: Path  # the export's own: it is replaced whole
 
     def __init__(self, encoder: Any, set: str, options: Any) -> None: ...

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +13,14 @@ import xxhash
 
 from latentmill.config import Asset, NamedExport
 from latentmill.digest import digest
-from latentmill.encoder import Entry
-from latentmill.errors import LatentmillError, MachineFault, NotReady
+from latentmill.encoder import Entry, Export
+from latentmill.errors import LatentmillError, MachineFault, NotReady, UsageError
 from latentmill.manifest import lines
 from latentmill.progress import Progress
 from latentmill.publish import publishing
 from latentmill.rows import Row
 from latentmill.status import Status, read_status
-from latentmill.store import ContractFolder, Latest, Store
+from latentmill.store import ContractFolder, Store
 from latentmill.weights import download
 
 
@@ -34,33 +34,36 @@ class Exported:
 
 
 def export(store: Store, asset: Asset, named: NamedExport, progress: Progress) -> Exported:
-    status, latest = exportable(store, asset)
-    stored, recipe = store.set(asset.set).asset(asset.encoder.name).under(latest.contract), named.export.recipe()
+    _finished(store, asset)  # so that a refusal leaves nothing behind
+    recipe, home = named.export.recipe(), Path(store.storage.locate("")).resolve()
+    if named.export.folder.resolve().is_relative_to(home):
+        raise UsageError(f"{named.export.folder} lies inside the store; choose another `to`")
     terms = [asset.set, named.format, recipe.version, [file.sha256 for file in recipe.weights], recipe.settings]
-    with publishing(named.export.folder) as folder:
-        rows = sum(map(_number, _encoded_rows(stored, latest)))
+    with publishing(named.export.folder, f"{asset} in {home}") as folder:
+        stored, status = _finished(store, asset)
+        rows = sum(map(_number, _encoded_rows(stored, status)))
         if written := folder.fingerprint() != (fingerprint := digest([terms, rows])):
             download(recipe.weights, progress)
             with (
-                folder.replacing(fingerprint) as (new, spare),
-                closing(_in_order(stored, latest, rows, named, spare / "rows.sqlite")) as entries,
+                folder.replacing(fingerprint, stored.id) as (new, spare),
+                closing(_in_order(stored, status, rows, named, spare / "rows.sqlite")) as entries,
             ):
                 named.export.write(_shown(entries, f"{asset}/{named.format}", status.done, progress), new)
-    return Exported(named.export.folder, latest.contract, status.done, status.failed, written)
+    return Exported(named.export.folder, stored.id, status.done, status.failed, written)
 
 
-def exportable(store: Store, asset: Asset) -> tuple[Status, Latest]:
-    """Raises `NotReady` unless the latest run finished it, with the settings as they are now."""
+def _finished(store: Store, asset: Asset) -> tuple[ContractFolder, Status]:
+    """Raises `NotReady` unless the latest run finished it, under the contract that the encoder has now."""
     status = read_status(store.set(asset.set), asset.encoder.name)
     if not status.latest or status.state != "complete":
-        tally = f"of {status.rows} rows, {status.done} are done, {status.failed} failed and {status.pending} pending"
+        tally = f" ({status.done} done, {status.failed} failed, {status.pending} pending)" if status.latest else ""
         remedy = "see `latentmill failures`" if status.blocked else f"`latentmill run {asset}` finishes it"
-        raise NotReady(f"{asset} is {status.state}, so it is not exported: {tally}; {remedy}")
+        raise NotReady(f"{asset} is {status.state}{tally}, so it is not exported; {remedy}")
     if status.latest.contract != asset.encoder.contract().id:
         raise NotReady(
             f"{asset} was encoded with other settings or weights than it has now; `latentmill run {asset}` first"
         )
-    return status, status.latest
+    return store.set(asset.set).asset(asset.encoder.name).under(status.latest.contract), status
 
 
 class _Line(NamedTuple):
@@ -72,15 +75,15 @@ class _Line(NamedTuple):
     shapes: str
 
 
-def _encoded_rows(stored: ContractFolder, latest: Latest) -> Iterator[_Line]:
-    for shard in range(latest.shards):
-        if not (manifest := stored.manifest(shard, latest.shards, [*_Line._fields, "kind"])):
+def _encoded_rows(stored: ContractFolder, status: Status) -> Iterator[_Line]:
+    """From the manifests that the status was read from, and no later ones."""
+    for shard, seen in status.checked.items():
+        manifest = stored.manifest(shard, len(status.checked), [*_Line._fields, "kind", "recheck", "bytes", "seconds"])
+        if not manifest or replace(manifest.summary, seconds=seen.seconds) != seen:  # sums of floats may differ
             raise _overtaken()
-        for line in lines(manifest.table):
+        for line in lines(manifest.table.select(list(_Line._fields))):
             if line["member"]:
                 yield _Line(line["id"], line["row"], line["member"], json.dumps(dict(line["shapes"]), sort_keys=True))
-            elif not line["kind"]:
-                raise _overtaken()
 
 
 def _number(line: _Line) -> int:
@@ -89,15 +92,15 @@ def _number(line: _Line) -> int:
 
 
 def _in_order(
-    stored: ContractFolder, latest: Latest, expected: int, named: NamedExport, path: Path
+    stored: ContractFolder, status: Status, expected: int, named: NamedExport, path: Path
 ) -> Generator[Entry, None, None]:
     """Sorted on disk, so that memory follows a shard and not the set."""
     try:
         with closing(sqlite3.connect(path)) as index:
             index.execute("pragma journal_mode = off")
             index.execute("create table rows (name unique, id unique, row, member, shapes)")
-            for line in _encoded_rows(stored, latest):
-                _insert(index, named.export.name(Row(json.loads(line.row))), line)
+            for line in _encoded_rows(stored, status):
+                _insert(index, named.export, line)
                 expected -= _number(line)
             if expected:
                 raise _overtaken()
@@ -107,14 +110,14 @@ def _in_order(
         raise MachineFault(f"sorting the rows in {path.parent} failed ({error}); export again") from None
 
 
-def _insert(index: sqlite3.Connection, name: str, line: _Line) -> None:
+def _insert(index: sqlite3.Connection, format: Export, line: _Line) -> None:
+    name = format.name(Row(json.loads(line.row)))
     try:
         index.execute("insert into rows values (?, ?, ?, ?, ?)", (name, *line))
     except sqlite3.IntegrityError:
         [twin] = index.execute("select id from rows where name = ? or id = ?", (name, line.id)).fetchone()
         raise LatentmillError(
-            f"rows {min(line.id, twin)!r} and {max(line.id, twin)!r} would both be exported as {name!r}; "
-            "rename one, or put them in different sets"
+            f"rows {min(line.id, twin)!r} and {max(line.id, twin)!r} would both be exported as {name!r}; {format.clash}"
         ) from None
 
 

@@ -3,55 +3,74 @@
 import fcntl
 import json
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from latentmill.errors import UsageError
 from latentmill.files import sync
 
 RECEIPT = ".latentmill-export"
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}  # what looking at a folder leaves in it
+_UNCOUNTED = {RECEIPT, ".DS_Store", "Thumbs.db", "desktop.ini"}  # the others come from looking at a folder
 
 
 @contextmanager
-def publishing(folder: Path) -> Iterator["Published"]:
-    """Writers of one folder take turns."""
+def publishing(folder: Path, owner: str) -> Iterator["Published"]:
+    """Writers of one folder take turns, and none replaces what another owner wrote."""
     folder = folder.resolve()  # a link to it stays a link
     work = folder.with_name(f".{folder.name}.latentmill")
     try:
         work.parent.mkdir(parents=True, exist_ok=True)
         lock = work.with_name(f"{work.name}.lock").open("a")
     except OSError as error:
-        raise UsageError(f"{folder.parent} cannot be written in ({error.strerror}); choose another `to`") from None
+        raise UsageError(
+            f"{folder.parent} is not a folder that can be written in ({error.strerror}); choose another `to`"
+        ) from None
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        shutil.rmtree(work, ignore_errors=True)  # left by one that was killed
+        _clear(work, folder)  # after one that was killed
         try:
-            yield Published(folder, work)
+            yield Published(folder, work, owner)
         finally:
-            shutil.rmtree(work, ignore_errors=True)
+            _clear(work, folder)
+
+
+def _clear(work: Path, folder: Path) -> None:
+    if (work / "old").exists() and not folder.exists():  # it stopped between the two renames
+        (work / "old").rename(folder)
+    shutil.rmtree(work, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class _Receipt:
+    owner: str
+    contract: str  # for whoever wonders which tensors these are
+    fingerprint: str
+    files: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Published:
     folder: Path
     work: Path
+    owner: str
 
     def fingerprint(self) -> str | None:
-        """What it was written from, if each of its files is still as it was written."""
+        """What it was written from, if it still holds just what was written."""
         receipt = self._receipt()
-        return receipt["fingerprint"] if receipt["files"].items() <= _stamps(self.folder).items() else None
+        return receipt.fingerprint if receipt.files and receipt.files == dict(_stamps(self.folder)) else None
 
     @contextmanager
-    def replacing(self, fingerprint: str) -> Iterator[tuple[Path, Path]]:
+    def replacing(self, fingerprint: str, contract: str) -> Iterator[tuple[Path, Path]]:
         """An empty folder to fill, and another for whatever is needed meanwhile."""
         self._refuse_to_lose_files()
         (new := self.work / "new").mkdir(parents=True)
         yield new, self.work
-        (new / RECEIPT).write_text(json.dumps({"fingerprint": fingerprint, "files": _stamps(new)}))
+        (new / RECEIPT).write_text(
+            json.dumps(vars(_Receipt(self.owner, contract, fingerprint, dict(_stamps(new)))), indent=2)
+        )
         for path in [*new.rglob("*"), new]:
             sync(path)
         self._refuse_to_lose_files()
@@ -64,24 +83,22 @@ class Published:
     def _refuse_to_lose_files(self) -> None:
         if self.folder.is_mount() or (self.folder.exists() and not self.folder.is_dir()):
             raise UsageError(f"{self.folder} is a file or a mount, which cannot be replaced; choose another `to`")
-        ours = {RECEIPT, *self._receipt()["files"]}
-        for name in (name for name, path in _files(self.folder) if name not in ours and path.name not in _LITTER):
+        if (receipt := self._receipt()).owner != self.owner:
+            raise UsageError(f"{self.folder} holds the export of {receipt.owner}; delete it, or choose another `to`")
+        for name in (name for name, _ in _stamps(self.folder) if name not in receipt.files):
             raise UsageError(
-                f"an export replaces {self.folder} whole, and {name!r} in it is not from an export; "
+                f"an export replaces {self.folder} whole, and {name!r} in it was not written by this one; "
                 "move that, or choose another `to`"
             )
 
-    def _receipt(self) -> Any:
+    def _receipt(self) -> _Receipt:
         try:
-            return json.loads((self.folder / RECEIPT).read_bytes())
-        except (FileNotFoundError, NotADirectoryError, ValueError):
-            return {"fingerprint": None, "files": {}}
+            return _Receipt(**json.loads((self.folder / RECEIPT).read_bytes()))
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+            return _Receipt(self.owner, "", "", {})
 
 
-def _files(folder: Path) -> Iterator[tuple[str, Path]]:
-    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    return ((str(path.relative_to(folder)), path) for path in paths)
-
-
-def _stamps(folder: Path) -> dict[str, str]:
-    return {name: f"{(info := path.lstat()).st_size}:{info.st_mtime_ns}" for name, path in _files(folder)}
+def _stamps(folder: Path) -> Iterator[tuple[str, str]]:
+    for path in folder.rglob("*"):
+        if path.name not in _UNCOUNTED and not stat.S_ISDIR((info := path.lstat()).st_mode):
+            yield str(path.relative_to(folder)), f"{info.st_size}:{info.st_mtime_ns}"

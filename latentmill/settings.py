@@ -1,5 +1,6 @@
 """Reading a YAML file into pydantic models, with errors that give the line and the nearest name."""
 
+import os
 import re
 from collections.abc import Iterable
 from datetime import timedelta
@@ -41,7 +42,7 @@ class Settings(BaseModel):
 def resolve(path: str | Path, info: ValidationInfo) -> Path:
     """A path as typed, made absolute against the configuration's folder."""
     folder: Path = info.context["folder"] if info.context else Path.cwd()
-    return folder / Path(path).expanduser()
+    return folder / os.path.expanduser(path)  # noqa: PTH111 - it leaves a ~name that is no user's as it is
 
 
 def _refuse_address(value: Any) -> Any:

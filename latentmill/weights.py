@@ -55,7 +55,7 @@ class Checkpoint:
             from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
             with self._asking_the_hub(name):
-                remote = get_hf_file_metadata(hf_hub_url(self.model, name))
+                remote = get_hf_file_metadata(hf_hub_url(self.model, name, revision=self._revision()))
             if remote.etag and remote.size and len(remote.etag) == 64:
                 return WeightFile(self, name, remote.etag, remote.size)
         return WeightFile(self, name, _sha256_once(self.path(name)))
@@ -80,7 +80,7 @@ class Checkpoint:
             from huggingface_hub import parse_safetensors_file_metadata
 
             with self._asking_the_hub(name):
-                tensors = parse_safetensors_file_metadata(self.model, name).tensors
+                tensors = parse_safetensors_file_metadata(self.model, name, revision=self._revision()).tensors
             shapes |= {key: tensor.shape for key, tensor in tensors.items()}
         return shapes
 
@@ -107,9 +107,16 @@ class Checkpoint:
                     progress.show(f"{name}, MB", self.n // 10**6, self.total // 10**6)
 
         try:
-            return Path(hf_hub_download(self.model, name, tqdm_class=Bar))
+            return Path(hf_hub_download(self.model, name, revision=self._revision(), tqdm_class=Bar))
         except Exception as error:
             raise MachineFault(f"downloading {name} of {self.model} failed ({_gist(error)}); run again") from None
+
+    def _revision(self) -> str | None:
+        """The commit that is cached. Asking for the newest would mix two, and hide the cached one's files."""
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        main = Path(HF_HUB_CACHE, f"models--{self.model.replace('/', '--')}", "refs", "main")
+        return main.read_text() if main.exists() else None
 
     @contextlib.contextmanager
     def _asking_the_hub(self, name: str) -> Iterator[None]:

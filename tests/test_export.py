@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dagster as dg
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import latentmill.export
 from encoders.shadow.shards import Shards, _cut
 from latentmill.encoder import Entry
 from orchestration.build import build_definitions
@@ -63,7 +65,7 @@ def test_a_tar_with_annotations_goes_through_dagster_to_shards(codes, gemma):
         {"video": "a", "text": "a dog"},
         {"video": "b/é.mp4", "text": "a stream"},
         {"video": "broken.mp4"},
-        {"video": "c.mp4"},
+        {"video": "c.mp4", "answer": "", "hint": None},
     ]
     codes.list(*records, name="notes.jsonl")
     codes.set.update(samples="v.tar", annotations="notes.jsonl")
@@ -124,7 +126,7 @@ def test_an_export_is_written_again_exactly_when_it_would_differ(codes):
     (codes.folder / "out/walks/walks_00001.npz").write_bytes(b"cut")
     assert export(codes, "--shard-tokens", "1") and len(files(codes)) == 9
     assert export(codes) and len(files(codes)) == 3
-    codes.list("a", {"id": "b", "target": "b.mp4", "text": "=1+1"})
+    codes.list("a", {"id": "b", "target": "b.mp4", "text": "=1+1", "annotations": "b.xml"})
     assert codes.mill() == counts(reused=2) and export(codes)
     assert [[line["texts"] for line in lines] for lines, *_ in shards(codes)] == [[[], ["=1+1"]]]
     codes.clip("a.mp4", 20)
@@ -137,7 +139,7 @@ def test_an_unfinished_blocked_or_outdated_asset_is_refused(codes):
     assert "walks/enc is not started" in refusal(codes)
     result = codes.cli("run", "--limit", "1")
     assert result.exit_code == 0 and "is not exported until walks/enc is complete" in result.stderr
-    assert "1 are done, 0 failed and 1 pending; `latentmill run walks/enc` finishes it" in refusal(codes)
+    assert "(1 done, 0 failed, 1 pending), so it is not exported; `latentmill run walks/enc`" in refusal(codes)
     job = build_definitions(codes.load()).resolve_implicit_global_asset_job_def()
     with pytest.raises(dg.Failure, match="is unfinished"):
         job.execute_in_process(asset_selection=[dg.AssetKey(["walks", "enc", "shadow-shards"])])
@@ -185,15 +187,52 @@ def test_an_export_that_fails_or_is_killed_leaves_the_last_one_whole(codes):
 def test_an_export_never_deletes_a_file_that_it_did_not_write(codes, monkeypatch):
     codes.list("a")
     codes.mill()
-    for to in (codes.store, codes.folder / "a.mp4"):
+    for to in (codes.store, codes.store / "walks/enc", codes.folder / "a.mp4"):
         assert "choose another `to`" in refusal(codes, *FORMAT, "--to", str(to), status=2)
     assert export(codes) and len(codes.open()) == 1
     (codes.folder / "out/walks/.DS_Store").touch()
     write, mine = Shards.write, codes.folder / "out/walks/notes.txt"
     monkeypatch.setattr(Shards, "write", lambda *args: (write(*args), mine.write_text("mine")))
     words = [*FORMAT, "--to", str(codes.folder / "out"), "--shard-tokens", "5"]
-    assert "'notes.txt' in it is not from an export" in refusal(codes, *words, status=2)
-    assert mine.read_text() == "mine" and not export(codes)
+    assert "'notes.txt' in it was not written by this one" in refusal(codes, *words, status=2)
+    assert mine.read_text() == "mine" and "'notes.txt'" in refusal(codes, status=2)
+    mine.unlink()
+    assert not export(codes)
+    (codes.folder / "out/walks/.latentmill-export").write_text("{}")
+    assert "was not written by this one" in refusal(codes, status=2)
+
+
+def test_an_export_that_stops_between_its_renames_puts_the_last_one_back(codes, monkeypatch):
+    codes.list("a")
+    codes.mill(), export(codes)
+    before, rename = files(codes), Path.rename
+    monkeypatch.setattr(Path, "rename", lambda path, to: rename(path / "x" if path.name == "new" else path, to))
+    refusal(codes, *FORMAT, "--to", str(codes.folder / "out"), "--shard-tokens", "5")
+    assert files(codes) == before
+
+
+@pytest.mark.parametrize("moment", ["publishing", "_encoded_rows", "download"])
+def test_an_export_that_a_run_overtakes_replaces_nothing(codes, monkeypatch, moment):
+    rows = [{"id": id, "target": "a.mp4", "text": "old"} for id in "abcdef"]
+    codes.list("a"), codes.mill(), export(codes)
+    before, proceed = files(codes), getattr(latentmill.export, moment)
+    codes.list(*rows), codes.mill()
+
+    def after_half_a_run(*args):
+        codes.list(*(row | {"text": "new"} for row in rows)), codes.mill(shards=[0])
+        return proceed(*args)
+
+    monkeypatch.setattr(latentmill.export, moment, after_half_a_run)
+    assert ("is unfinished" if moment == "publishing" else "a run changed the asset") in refusal(codes)
+    assert files(codes) == before
+
+
+def test_one_refused_export_does_not_hold_back_the_next(codes):
+    codes.list("a")
+    codes.set["exports"] = [{"encoder": "enc", "format": "shadow-shards", "to": "out"}]
+    codes.config["sets"] = {"early": dict(codes.set), "walks": codes.set}
+    codes.mill("walks")
+    assert [line["set"] for line in codes.json("export", status=1)] == ["walks"]
 
 
 def test_exports_to_one_place_take_turns_and_keep_a_link(codes):
@@ -259,3 +298,27 @@ def test_a_shard_closes_with_the_video_that_fills_it(sizes, limit):
     cut = [[entry.shapes["codes"][0] for entry in shard] for shard in cut]
     assert [size for shard in cut for size in shard] == sizes and all(cut)
     assert all(sum(shard[:-1]) < limit for shard in cut) and all(sum(shard) >= limit for shard in cut[:-1])
+
+
+def test_an_export_does_not_replace_another_assets(codes):
+    codes.list("a")
+    codes.mill(), export(codes)
+    codes.config["store"], before = "second", files(codes)
+    codes.list("b")
+    codes.mill()
+    assert f"holds the export of walks/enc in {codes.folder / 'store'};" in refusal(codes, status=2)
+    assert files(codes) == before
+
+
+@pytest.mark.slow
+def test_dagsters_own_command_encodes_and_then_exports(codes):
+    codes.list("a", "b")
+    codes.set["exports"] = [{"encoder": "enc", "format": "shadow-shards", "to": "out"}]
+    codes.save()
+    command = [sys.executable, "-m", "dagster", "asset", "materialize", "-m", "orchestration.definitions", "--select"]
+    for words in (
+        ["walks/enc,walks/enc/shadow-shards", "--partition-range=000-of-002...001-of-002"],
+        ["walks/enc/shadow-shards"],
+    ):
+        subprocess.run(command + words, cwd=codes.folder, check=True)
+    assert ids(codes) == [["walks/a", "walks/b"]]

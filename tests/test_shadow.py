@@ -146,6 +146,10 @@ def test_a_missing_eye_or_table_explains_the_choices(codes, name, word):
     assert f"there is no file {codes.folder / 'absent'} for `{name}`" in (message := refusal(codes)) and word in message
     (codes.folder / "absent").write_text("version https://git-lfs.github.com/spec/v1\n")
     assert "is not a whole" in refusal(codes)
+    codes.options[name] = "s3://bucket/file"
+    assert word in refusal(codes)
+    codes.options[name] = "~nobody9/file"
+    assert "there is no file" in refusal(codes)
     del codes.options[name]
     assert f"(encoders.enc.{name}): this setting is required" in (message := refusal(codes)) and word in message
 

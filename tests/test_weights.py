@@ -21,7 +21,9 @@ def requests(project, tiny, monkeypatch):
                 return self.send_error(404)
             data = path.read_bytes()
             self.send_response(200)
-            self.send_header("X-Repo-Commit", "a" * 40)
+            # The repository gets a new commit after each request.
+            revision = self.path.split("/")[-2]
+            self.send_header("X-Repo-Commit", f"{len(seen):040}" if revision == "main" else revision)
             self.send_header("ETag", hashlib.new("sha1" if path.suffix == ".json" else "sha256", data).hexdigest())
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()
@@ -49,6 +51,8 @@ def test_weights_are_downloaded_only_for_a_row_that_needs_them_and_after_saying_
     run = project.command("run")
     assert "Downloading model.safetensors of someone/tiny" in run.stderr and "1 encoded" in run.stdout
     assert requests.count(download) == 1 and project.open().contract.id == plan["contract"]
+
+    assert len(list(project.folder.glob("hub/hub/*/snapshots/*"))) == 1, "all files come from one commit"
 
     requests.clear()
     assert "1 reused" in project.command("plan").stdout and not requests, "a cached model needs no network"

@@ -23,7 +23,10 @@ def check_eye(path: Path, model: Mapping[str, list[int]]) -> None:
     def refusal(problem: str) -> UsageError:
         return UsageError(f"the eye {path} {problem}; {Options.choices('eye')}")
 
-    eye = tensor_headers(path)
+    try:
+        eye = tensor_headers(path)
+    except UsageError as error:
+        raise UsageError(f"{error}, or {Options.choices('eye')}") from None
     for name, (dtype, shape) in eye.items():
         module, _, last = name.rpartition(".")
         packed = last in ("qweight", "qscale")
@@ -39,7 +42,7 @@ def check_eye(path: Path, model: Mapping[str, list[int]]) -> None:
                 raise refusal(f"must have either {replaced!r}, or both its qweight and its qscale")
             wanted = [wanted[0], wanted[1] // _RUN] if last == "qscale" else wanted
         if shape != wanted:
-            raise refusal(f"has {name!r} of shape {shape}, not {wanted}")
+            raise refusal(f"has {name!r} of shape {shape}, not {wanted} as `model` has it")
         if dtype not in (("I8",) if last == "qweight" else _FLOATS):
             raise refusal(f"has {name!r} of type {dtype}, not {'int8' if last == 'qweight' else 'a float'}")
     if not any(name.startswith(("vision_tower.", "embed_vision.")) for name in eye):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, PositiveInt, TypeAdapter, ValidationInfo, field_validator
+from pydantic import Field, PositiveInt, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
 from encoders.shadow.geometry import BUDGETS
 from latentmill.settings import LocalPath, Settings
@@ -31,7 +31,10 @@ class Options(Settings):
     def _word_or_path(cls, value: Any, info: ValidationInfo) -> Any:
         if value == _WORDS[str(info.field_name)]:
             return value
-        return TypeAdapter(LocalPath).validate_python(value, context=info.context)
+        try:
+            return TypeAdapter(LocalPath).validate_python(value, context=info.context)
+        except ValidationError:
+            raise ValueError(f"it is not a local path; {cls.choices(str(info.field_name))}") from None
 
     def files(self) -> dict[str, Path]:
         """Those of `eye` and `table` that are files."""

@@ -35,6 +35,7 @@ class ShardOptions(ExportOptions):
 
 class Shards:
     Options: ClassVar[type[ExportOptions]] = ShardOptions
+    clash: ClassVar[str] = "a video in an archive goes by its path there, so put them in different sets"
 
     def __init__(self, encoder: "Shadow", set: str, options: ShardOptions) -> None:
         self._checkpoint, self._set, self._shard_tokens = encoder.checkpoint, set, options.shard_tokens
@@ -105,8 +106,11 @@ def _member(row: Row) -> str:
 
 
 def _texts(row: Row) -> list[Any]:
-    texts = row.fields.get("annotations") or row.fields.get("text") or []
-    return texts if isinstance(texts, list) else [texts]
+    """A list's own column may be called `annotations` too, and hold anything."""
+    records = row.fields.get("annotations")
+    if records and isinstance(records, list) and all(isinstance(record, dict) for record in records):
+        return records
+    return [row.fields["text"]] if row.fields.get("text") else []
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -132,6 +136,8 @@ def _tokenizer(path: Path) -> "Tokenizer":
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # it raises no narrower type
         raise UsageError(f"{path} is not a whole tokenizer ({error}); copy or download it again") from None
+    if tokenizer.get_vocab_size() > _VOCABULARY:
+        raise UsageError(f"{path} has over the {_VOCABULARY} tokens that shards count; use the released model's")
     # A saved tokenizer remembers how it was last called.
     tokenizer.no_truncation()
     tokenizer.no_padding()

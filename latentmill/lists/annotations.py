@@ -32,7 +32,7 @@ class Join:
             elif not (ids := videos.named(fields["id"])):
                 self.lone_records.append(fields["id"])
             elif len(ids) == 1:
-                joined[min(ids)].append({name: v for name, v in record.values.items() if v not in (None, "")})
+                joined[min(ids)].append(dict(record.values))
             elif id(ids) not in told:  # a million records may name the same million videos
                 told.add(id(ids))
                 ambiguous |= dict.fromkeys(ids, _fits_several(place(self._source, record.line), fields["id"], ids))

@@ -164,7 +164,8 @@ def export(target: str | None, as_json: bool, format: str | None, **options: str
     """Write a finished asset in a trainer's format, unless that is up to date."""
     from orchestration.cli.export import export_assets
 
-    export_assets(_config(), target, format, {name: v for name, v in options.items() if v is not None}, as_json)
+    given = {name: value for name, value in options.items() if value is not None}
+    sys.exit(export_assets(_config(), target, format, given, as_json))
 
 
 @main.command()

@@ -6,17 +6,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from latentmill.config import Asset, Config, NamedExport
-from latentmill.errors import UsageError, suggest
+from latentmill.errors import LatentmillError, UsageError, suggest
 from latentmill.export import Exported, export
 from latentmill.settings import not_allowed
 from latentmill.store import Store
-from orchestration.cli.terminal import Bars, counted, show, show_json
+from orchestration.cli.terminal import Bars, complain, counted, show, show_json
 
 
 def export_assets(
     config: Config, target: str | None, format: str | None, given: Mapping[str, Any], as_json: bool
-) -> None:
-    """With a format, that export of one asset. Without, those that the configuration lists."""
+) -> int:
+    """The exit status. With a format, that export of one asset. Without, all that the configuration lists."""
     assets, bars = config.select(target), Bars()
     if format:
         if len(assets) != 1:
@@ -24,15 +24,24 @@ def export_assets(
         chosen = [(assets[0], _as_typed(assets[0], format, given))]
     else:
         chosen = [(asset, named) for asset in assets for named in asset.exports]
-        if given or not chosen:
+        if not chosen or given:
             formats = {name for asset in assets for name in asset.encoder.encoder.exports}
-            raise UsageError(
-                f"give --format and --to, or list `exports` in the set; of formats, {suggest('', formats)}"
-            )
+            wanted = "--format with these options" if given else "--format and --to, or list `exports` in the set"
+            raise UsageError(f"give {wanted}; of formats, {suggest('', formats)}")
+    status = 0
     for asset, named in chosen:
-        with bars.live():
-            done = export(Store.at(config.store), asset, named, bars)
-        show_export(asset, named, done, as_json)
+        try:
+            with bars.live():
+                done = export(Store.at(config.store), asset, named, bars)
+        except KeyboardInterrupt:
+            bars.say("Stopped. An earlier export, if there is one, is as it was.")
+            return 1
+        except LatentmillError as error:
+            complain(f"{asset}/{named.format}: {error}")
+            status = max(status, 2 if isinstance(error, UsageError) else 1)
+        else:
+            show_export(asset, named, done, as_json)
+    return status
 
 
 def show_export(asset: Asset, named: NamedExport, done: Exported, as_json: bool) -> None:
