@@ -32,6 +32,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.vjepa2
 	$(BIN)/python -m benchmarks.shadow
 	$(BIN)/python -m benchmarks.seeking
+	$(BIN)/python -m benchmarks.h3_host
 	$(BIN)/python -m benchmarks.exporting
 	$(BIN)/python -m benchmarks.decoding
 	$(BIN)/python -m benchmarks.lists
@@ -42,7 +43,7 @@ gpu-wheels: $(INSTALLED)
 	rm -rf build/wheels
 	$(DOWNLOAD) av pydantic
 	$(DOWNLOAD) --no-deps transformers sentence-transformers tokenizers safetensors \
-		huggingface-hub httpx2 httpcore2 truststore kernels tomlkit
+		diffusers accelerate huggingface-hub httpx2 httpcore2 truststore kernels tomlkit
 
 # Records what .venv holds as the tested versions. A local label such as +cpu would tie them to one build.
 constraints:

@@ -16,11 +16,12 @@ if [ $# -gt 0 ]; then
     exit
 fi
 race() {
-    "${PYTHON:-python3}" -m "benchmarks.$1" --precision "$2" --clips "$3" --stock-clips 16 \
+    "${PYTHON:-python3}" -m "benchmarks.$1" --precision "$2" --clips "$3" --stock-clips "$4" \
         --device cuda --weights random --no-dagster
 }
 "${PYTHON:-python3}" -m pytest tests/test_gpu.py
-race vjepa2 float32 192
-race vjepa2 bfloat16 1024
-race shadow auto 1024
-race shadow float32 256
+race vjepa2 float32 192 16
+race vjepa2 bfloat16 1024 16
+race shadow auto 1024 16
+race shadow float32 256 16
+race minimax_h3 reference 24 3

@@ -27,10 +27,11 @@ class Measured:
     output: str
 
 
-def measure(command, folder):
+def measure(command, folder, variables=None):
+    environment = ENVIRONMENT | (variables or {})
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start, peak = time.perf_counter(), 0
-        process = subprocess.Popen(list(map(str, command)), cwd=folder, env=ENVIRONMENT, stdout=output, stderr=errors)
+        process = subprocess.Popen(list(map(str, command)), cwd=folder, env=environment, stdout=output, stderr=errors)
         while process.poll() is None:
             with suppress(psutil.Error):
                 root = psutil.Process(process.pid)

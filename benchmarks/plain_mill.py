@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import closing
 
+from encoders.minimax_h3 import MiniMaxH3
 from encoders.shadow import Shadow
 from encoders.vjepa2 import VJepa2
 from latentmill.config import config_path, load_config
@@ -11,6 +12,8 @@ from latentmill.crew import Crew
 from latentmill.mill import Mill, RunOptions
 from latentmill.progress import Progress
 from latentmill.store import Store
+
+ENCODERS = {"vjepa2": lambda: VJepa2, "shadow": lambda: Shadow, "minimax_h3": lambda: MiniMaxH3}
 
 
 class Clock(Progress):
@@ -23,7 +26,7 @@ class Clock(Progress):
             self.warm = time.perf_counter(), crew.devices.busy_seconds
 
 
-config, clock = load_config(config_path(), {"vjepa2": lambda: VJepa2, "shadow": lambda: Shadow}), Clock()
+config, clock = load_config(config_path(), ENCODERS), Clock()
 [asset] = config.assets
 with closing(Crew(config, asset.encoder, clock)) as crew:
     list(Mill(Store.at(config.store), asset, crew, RunOptions(), clock).run(range(asset.settings.shards)))

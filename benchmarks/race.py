@@ -27,7 +27,7 @@ def arguments(description, clips, size, precisions):
     return parser.parse_args()
 
 
-def race(args, folder, options, stocks, judge, unit):
+def race(args, folder, options, stocks, judge, unit, samples="clips"):
     """The clips are in `folder/clips`. `stocks` has commands by label, and the first one's results are the truth.
 
     `judge(dataset, clips)` compares with them, and `unit` is a name for what is counted and a count of it in a dataset.
@@ -36,7 +36,7 @@ def race(args, folder, options, stocks, judge, unit):
         "store": "store",
         "devices": "cpu" if args.device == "cpu" else ["cuda:0"],
         "encoders": {"encoder": options},
-        "sets": {"clips": {"samples": "clips", "encoders": ["encoder"]}},
+        "sets": {"clips": {"samples": samples, "encoders": ["encoder"]}},
     }
     (folder / "latentmill.yaml").write_text(json.dumps(config))
     products = {"latentmill, from Python": [sys.executable, "-m", "benchmarks.plain_mill"]}

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from latentmill.contract import Contract
-from latentmill.encoder import Encoder, Export, ExportOptions, Registry
+from latentmill.encoder import Encoder, Export, Registry
 from latentmill.errors import UsageError, suggest
 from latentmill.limits import MAX_SHARDS
 from latentmill.rows import ALIASES
@@ -117,11 +117,11 @@ class NamedExport:
     """An entry under a set's `exports:`, or the same from the command line."""
 
     format: str
-    options: ExportOptions
+    options: Settings
     export: Export
 
     @classmethod
-    def of(cls, set: str, encoder: NamedEncoder, format: str, options: ExportOptions) -> "NamedExport":
+    def of(cls, set: str, encoder: NamedEncoder, format: str, options: Settings) -> "NamedExport":
         return cls(format, options, encoder.encoder.exports[format](encoder.encoder, set, options))
 
 
@@ -190,7 +190,7 @@ def _exports(
 ) -> dict[str, dict[str, NamedExport]]:
     """By encoder and format."""
     exports: dict[str, dict[str, NamedExport]] = {name: {} for name in encoders}
-    folders: list[Path] = []
+    folders: list[Path | None] = []
     for number, values in enumerate(settings.exports):
         place, options = ("sets", set, "exports", number), dict(values)
         name = file.take(options, place, "encoder", encoders, "encoder of this set")
@@ -199,7 +199,7 @@ def _exports(
         named = NamedExport.of(set, encoders[name], format, file.parse(formats[format].Options, options, place))
         if format in exports[name]:
             raise file.error(place, f"{name} is already exported as {format}; keep one")
-        if (folder := named.export.folder.resolve()) in folders:
+        if (folder := named.export.folder and named.export.folder.resolve()) and folder in folders:
             raise file.error(place, f"another export already writes {folder}; choose another `to`")
         exports[name][format] = named
         folders.append(folder)

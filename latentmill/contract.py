@@ -38,7 +38,9 @@ class Contract:
         return hash(self.id)
 
     def part_digest(self, name: str, inputs: "Inputs", hashes: Mapping[str, str | None], pixel_aspect: str) -> str:
-        return digest([self.id, name, inputs.fields, [hashes.get(path) for path in inputs.files], pixel_aspect])
+        return digest(
+            [self.id, inputs.kind or name, inputs.fields, [hashes.get(path) for path in inputs.files], pixel_aspect]
+        )
 
     def differences(self, old: "Contract") -> list[str]:
         """What a person would have to undo to get the old contract back."""

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from latentmill.member import Member, Part
 from latentmill.rows import Row
-from latentmill.settings import LocalPath, Settings
+from latentmill.settings import Settings
 from latentmill.weights import WeightFile
 
 if TYPE_CHECKING:
@@ -31,11 +31,13 @@ class Inputs:
     """What one part of a member reads. A part is made again only when these change.
 
     Files count by their content. A part that records a path must also have it among its fields.
+    Parts of one `kind` stand in for each other, if their tensors' names differ only as the parts' own do.
     """
 
     fields: Mapping[str, Any]
     files: Sequence[str] = ()
     needs_model: bool = True
+    kind: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,21 +77,23 @@ class Entry:
 
     row: Row
     shapes: Mapping[str, list[int]]
+    folder: Path  # its contract's, in the store
+    member: str  # its file, from there
     read: Callable[[], Member]  # from any thread
 
 
-class ExportOptions(Settings):
-    """Each field is a setting under `exports:`, and an option of `latentmill export`."""
-
-    to: LocalPath = Field(description="give the folder to write in")
-
-
 class Export(Protocol):
-    """A format in which some trainer reads an encoder's tensors."""
+    """A format in which some trainer reads an encoder's tensors.
 
-    Options: ClassVar[type[ExportOptions]]
+    Each field of its `Options` is a setting under `exports:`, and an option of `latentmill export`.
+    """
+
+    Options: ClassVar[type[Settings]]
     clash: ClassVar[str]  # the remedy for two rows with one name
-    folder: Path  # the export's own: it is replaced whole
+
+    @property
+    def folder(self) -> Path | None:
+        """The export's own, which is replaced whole. With None, its files go into the contract's folder."""
 
     def __init__(self, encoder: Any, set: str, options: Any) -> None: ...
 

@@ -34,12 +34,13 @@ class Exported:
 
 
 def export(store: Store, asset: Asset, named: NamedExport, progress: Progress) -> Exported:
-    _finished(store, asset)  # so that a refusal leaves nothing behind
+    stored, _ = _finished(store, asset)  # so that a refusal leaves nothing behind
     recipe, home = named.export.recipe(), Path(store.storage.locate("")).resolve()
-    if named.export.folder.resolve().is_relative_to(home):
+    if named.export.folder and named.export.folder.resolve().is_relative_to(home):
         raise UsageError(f"{named.export.folder} lies inside the store; choose another `to`")
     terms = [asset.set, named.format, recipe.version, [file.sha256 for file in recipe.weights], recipe.settings]
-    with publishing(named.export.folder, f"{asset} in {home}") as folder:
+    place = named.export.folder or Path(store.storage.locate(stored.path))
+    with publishing(place, f"{asset} in {home}" if named.export.folder else None) as folder:
         stored, status = _finished(store, asset)
         rows = sum(map(_number, _encoded_rows(stored, status)))
         if written := folder.fingerprint() != (fingerprint := digest([terms, rows])):
@@ -49,7 +50,7 @@ def export(store: Store, asset: Asset, named: NamedExport, progress: Progress) -
                 closing(_in_order(stored, status, rows, named, spare / "rows.sqlite")) as entries,
             ):
                 named.export.write(_shown(entries, f"{asset}/{named.format}", status.done, progress), new)
-    return Exported(named.export.folder, stored.id, status.done, status.failed, written)
+    return Exported(place, stored.id, status.done, status.failed, written)
 
 
 def _finished(store: Store, asset: Asset) -> tuple[ContractFolder, Status]:
@@ -95,6 +96,7 @@ def _in_order(
     stored: ContractFolder, status: Status, expected: int, named: NamedExport, path: Path
 ) -> Generator[Entry, None, None]:
     """Sorted on disk, so that memory follows a shard and not the set."""
+    folder = Path(stored.storage.locate(stored.path))
     try:
         with closing(sqlite3.connect(path)) as index:
             index.execute("pragma journal_mode = off")
@@ -105,7 +107,11 @@ def _in_order(
             if expected:
                 raise _overtaken()
             for id, row, member, shapes in index.execute("select id, row, member, shapes from rows order by id"):
-                yield Entry(Row(json.loads(row)), json.loads(shapes), partial(stored.member_of, id, member))
+                name, read = (
+                    stored.member_name(member).removeprefix(f"{stored.path}/"),
+                    partial(stored.member_of, id, member),
+                )
+                yield Entry(Row(json.loads(row)), json.loads(shapes), folder, name, read)
     except sqlite3.OperationalError as error:
         raise MachineFault(f"sorting the rows in {path.parent} failed ({error}); export again") from None
 

@@ -42,10 +42,12 @@ class Journey:
             )
             if member_key(before.parts) == identity.key and self.planner.folder.has_member(identity.key):
                 return self._reused(replace(before, member=identity.key))
-            with self.shelf.claim(identity.digests.values()) as release:
+            # A part that needs neither the model nor a file costs less to make than to read from another member.
+            costly = [name for name, inputs in identity.inputs.items() if inputs.needs_model or inputs.files]
+            with self.shelf.claim(identity.digests[name] for name in costly or identity.inputs) as release:
                 if member := self.shelf.adopt(identity.key):
                     return self._reused(_done(identity, member))
-                parts = self.shelf.parts(identity.digests)
+                parts = self.shelf.parts(identity.digests, costly)
                 release(identity.digests[name] for name in parts)
                 return self._make(task, identity, parts, reserved)
         except RowError as error:
@@ -56,17 +58,21 @@ class Journey:
     def _make(self, task: Task, identity: Identity, parts: dict[str, Part], reserved: ExitStack) -> Arrival:
         """Prepare, encode and store whichever parts the store did not have."""
         media, encoded, thumbnails = self.planner.media, None, []
-        if missing := [name for name in identity.inputs if name not in parts]:
+        first = {digest: name for name, digest in reversed([*identity.digests.items()]) if name not in parts}
+        if missing := [name for name in identity.inputs if name in first.values()]:
             read = identity.read_by(missing)
             with ExitStack() as in_scratch:
                 with reserved, media.unchanged([*read.values()]), self.fetcher.local(read) as paths:
                     ready = in_scratch.enter_context(self.crew.preparers.prepare(task.row, paths, missing))
                 parts, thumbnails = parts | dict(ready.finished), ready.thumbnails
-                if len(parts) < len(identity.inputs):
+                if len(ready.finished) < len(missing):
                     encoded = self.crew.devices.encode(ready.parcel)
         if encoded:
             parts |= encoded.parts
             self.planner.folder.record_environment(encoded.environment)
+        for name, digest in identity.digests.items():
+            if name not in parts:  # the row has the same part twice
+                parts[name] = parts[first[digest]].renamed(first[digest], name)
         try:
             member = Member.pack(parts, identity.digests, self.planner.asset.encoder.encoder.meta_entry)
         except RowError as error:

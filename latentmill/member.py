@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,10 @@ class Part:
     tensors: Mapping[str, np.ndarray] = field(default_factory=dict)
     meta: Mapping[str, Any] = field(default_factory=dict)
     finite: bool = True  # False if the model gave NaN or infinity on the way, which integers cannot show
+
+    def renamed(self, old: str, new: str) -> "Part":
+        """For a part that stands in for another of its kind."""
+        return replace(self, tensors={name.replace(old, new, 1): tensor for name, tensor in self.tensors.items()})
 
 
 @dataclass(frozen=True)

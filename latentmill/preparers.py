@@ -18,7 +18,7 @@ from latentmill.scratch import Parcel, Scratch
 from latentmill.sheet import thumbnails
 from latentmill.worker import Worker
 
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Preparers:
         with self._lock:
             if self._closed:
                 raise MachineFault("the run was stopped")
-            self._workers.append(Worker("prepare", environment=_ONE_THREAD))
+            self._workers.append(Worker("prepare", environment=ONE_THREAD))
             return self._workers[-1]
 
 

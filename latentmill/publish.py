@@ -17,8 +17,11 @@ _UNCOUNTED = {RECEIPT, ".DS_Store", "Thumbs.db", "desktop.ini"}  # the others co
 
 
 @contextmanager
-def publishing(folder: Path, owner: str) -> Iterator["Published"]:
-    """Writers of one folder take turns, and none replaces what another owner wrote."""
+def publishing(folder: Path, owner: str | None) -> Iterator["Published"]:
+    """Writers of one folder take turns, and none replaces what another owner wrote.
+
+    Without an owner, the folder is the store's, and only the files that are written into it are replaced.
+    """
     folder = folder.resolve()  # a link to it stays a link
     work = folder.with_name(f".{folder.name}.latentmill")
     try:
@@ -32,7 +35,7 @@ def publishing(folder: Path, owner: str) -> Iterator["Published"]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         _clear(work, folder)  # after one that was killed
         try:
-            yield Published(folder, work, owner)
+            yield Published(folder, work, owner) if owner else _InPlace(folder, work, "")
         finally:
             _clear(work, folder)
 
@@ -60,7 +63,7 @@ class Published:
     def fingerprint(self) -> str | None:
         """What it was written from, if it still holds just what was written."""
         receipt = self._receipt()
-        return receipt.fingerprint if receipt.files and receipt.files == dict(_stamps(self.folder)) else None
+        return receipt.fingerprint if receipt.files and receipt.files == self._present(receipt) else None
 
     @contextmanager
     def replacing(self, fingerprint: str, contract: str) -> Iterator[tuple[Path, Path]]:
@@ -73,6 +76,12 @@ class Published:
         )
         for path in [*new.rglob("*"), new]:
             sync(path)
+        self._swap(new)
+
+    def _present(self, receipt: _Receipt) -> dict[str, str]:
+        return dict(_stamps(self.folder))
+
+    def _swap(self, new: Path) -> None:
         self._refuse_to_lose_files()
         if self.folder.exists():
             shutil.copymode(self.folder, new)
@@ -98,7 +107,20 @@ class Published:
             return _Receipt(self.owner, "", "", {})
 
 
-def _stamps(folder: Path) -> Iterator[tuple[str, str]]:
-    for path in folder.rglob("*"):
+class _InPlace(Published):
+    def _present(self, receipt: _Receipt) -> dict[str, str]:
+        return dict(_stamps(self.folder, (path for name in receipt.files if (path := self.folder / name).exists())))
+
+    def _swap(self, new: Path) -> None:
+        for path in sorted(new.iterdir(), key=lambda path: path.name == RECEIPT):
+            path.replace(self.folder / path.name)
+        sync(self.folder)
+
+    def _refuse_to_lose_files(self) -> None:
+        """It deletes none."""
+
+
+def _stamps(folder: Path, paths: Iterator[Path] | None = None) -> Iterator[tuple[str, str]]:
+    for path in paths or folder.rglob("*"):
         if path.name not in _UNCOUNTED and not stat.S_ISDIR((info := path.lstat()).st_mode):
             yield str(path.relative_to(folder)), f"{info.st_size}:{info.st_mtime_ns}"

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -62,13 +62,13 @@ Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def not_allowed(error: ErrorDetails) -> str:
+def not_allowed(error: ErrorDetails, show: Callable[[Any], str] = repr) -> str:
     remedy = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if error["type"] in ("model_type", "dict_type"):
         remedy = "it should be a mapping of `name: value` lines"
     if error["type"] == "tuple_type":
         remedy = "it should be a list, with `- ` before each entry"
-    return f"{error['input']!r} is not allowed; {remedy}"
+    return f"{show(error['input'])} is not allowed; {remedy}"
 
 
 class SettingsFile:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 
 from latentmill.contract import member_key
 from latentmill.errors import DamagedMember
@@ -32,13 +33,13 @@ class Shelf:
     def has_parts(self, digests: Mapping[str, str]) -> set[str]:
         return {name for name in digests if any(map(self.has_member, self._holders(digests, name)))}
 
-    def parts(self, digests: Mapping[str, str]) -> dict[str, Part]:
-        """Those of a member's parts that other sound members hold."""
-        found = {}
-        for name in digests:
-            members = (self._find(key)[1] for key in self._holders(digests, name))
-            if member := next(filter(None, members), None):
-                found[name] = member.part(name)
+    def parts(self, digests: Mapping[str, str], names: Iterable[str]) -> dict[str, Part]:
+        """Those of these parts of a member that other sound members hold."""
+        found, read = {}, cache(lambda key: self._find(key)[1])
+        for name in names:
+            if member := next(filter(None, map(read, self._holders(digests, name))), None):
+                held = next(held for held, its in member.digests.items() if its == digests[name])
+                found[name] = member.part(held).renamed(held, name)
         return found
 
     def add(self, member: Member) -> None:
@@ -85,5 +86,5 @@ class Shelf:
     def _index(self, member: Member, key: str) -> None:
         """The manifests will not do for this: a moved file's row can leave its shard before another shard is run."""
         if len(digests := member.digests) > 1:
-            for digest in digests.values():
+            for digest in set(digests.values()):
                 self._own.add_holder(digest, key)

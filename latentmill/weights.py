@@ -5,7 +5,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,8 +18,6 @@ from latentmill.digest import digest
 from latentmill.errors import MachineFault, UsageError
 from latentmill.progress import Progress
 from latentmill.settings import resolve
-
-_TENSORS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
 def _folder_or_hub_name(model: str, info: ValidationInfo) -> str:
@@ -60,15 +58,30 @@ class Checkpoint:
                 return WeightFile(self, name, remote.etag, remote.size)
         return WeightFile(self, name, _sha256_once(self.path(name)))
 
-    def tensor_files(self) -> list[str]:
-        """One file, or the several that an index names."""
+    def has(self, name: str) -> bool:
+        """For a small file, which it fetches. The cache remembers that the hub has none, too."""
+        if Path(self.model).is_absolute():
+            return Path(self.model, name).is_file()
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        if (cached := try_to_load_from_cache(self.model, name)) is not None:
+            return isinstance(cached, str)
+        with self._asking_the_hub(name), contextlib.suppress(RemoteEntryNotFoundError):
+            return bool(hf_hub_download(self.model, name, revision=self._revision()))
+        return False
+
+    def tensor_files(self, stem: str = "model", needed: Callable[[str], bool] = lambda name: True) -> list[str]:
+        """One file, or those of an index's several that hold a needed tensor."""
+        single, index = Path(f"{stem}.safetensors"), f"{stem}.safetensors.index.json"
         try:
-            return [self.describe(_TENSORS).name]
+            return [self.describe(str(single)).name]
         except UsageError as missing:
             try:
-                return sorted(set(self.read_json(_INDEX)["weight_map"].values()))
+                files = self.read_json(index)["weight_map"]
             except UsageError:
                 raise missing from None
+        return sorted({str(single.with_name(file)) for name, file in files.items() if needed(name)})
 
     def shapes(self) -> dict[str, list[int]]:
         """Of every tensor. It downloads no more than the files' headers."""

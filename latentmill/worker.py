@@ -20,8 +20,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # Left to itself, glibc hands each big array back to the kernel, and faults it in again for the next.
-_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_ARENA_MAX": "1"}
-_KEEP_MEMORY["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"  # and the first time, in pages of 2 MiB
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_ARENA_MAX": "1"}
+KEEP_MEMORY["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"  # and the first time, in pages of 2 MiB
 
 
 class Worker:
@@ -36,7 +36,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=2,  # whatever a library prints must not land in --json output
             pass_fds=descriptors,
-            env={**_KEEP_MEMORY, **os.environ, **(environment or {})},
+            env={**KEEP_MEMORY, **os.environ, **(environment or {})},
             start_new_session=True,  # Ctrl-C is for the parent, which saves its work and then stops us
         )
         self._lanes: queue.SimpleQueue[Connection[Any, Any]] = queue.SimpleQueue()

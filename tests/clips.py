@@ -83,3 +83,17 @@ def patch(path, marker, offset, data):
     at = whole.index(marker) + offset
     path.write_bytes(whole[:at] + data + whole[at + len(data) :])
     return path
+
+
+def write_lossless(path, frames, rate=24, times=None):
+    """RGB frames as PNGs in a .mov, which decode to the very same pixels. `times` are in milliseconds."""
+    with av.open(path, "w") as container:
+        stream = container.add_stream("png", rate=Fraction(rate), pix_fmt="rgb24")
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.codec_context.time_base = time_base = Fraction(1, 1000) if times else 1 / Fraction(rate)
+        for pts, pixels in zip(times or range(len(frames)), frames, strict=True):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels))
+            frame.pts, frame.time_base = pts, time_base
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path

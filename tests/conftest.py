@@ -84,3 +84,19 @@ def each_kernel(request, monkeypatch):
     # Small blocks, so that a tiny model has several, the last one partial.
     monkeypatch.setattr(kernels.OneDnnKernels, "mlp_tokens", 12)
     monkeypatch.setattr(kernels.OneDnnKernels, "_queries", 12)
+
+
+@pytest.fixture(scope="session")
+def tiny_h3(tmp_path_factory):
+    from tests.make_tiny_h3 import write_pipeline
+
+    write_pipeline(folder := tmp_path_factory.mktemp("h3"))
+    return folder
+
+
+@pytest.fixture
+def h3(project, tiny_h3):
+    """A project whose encoder is MiniMax-H3, with a canvas of 96×64."""
+    project.options.clear()
+    project.options.update(type="minimax_h3", model=str(tiny_h3))
+    return project

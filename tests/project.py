@@ -24,11 +24,12 @@ LATENTMILL = str(Path(sys.executable).with_name("latentmill"))
 
 
 def registry():
+    from encoders.minimax_h3 import MiniMaxH3
     from encoders.shadow import Shadow
     from encoders.vjepa2 import VJepa2
     from tests.toy import Toy
 
-    return {"vjepa2": lambda: VJepa2, "shadow": lambda: Shadow, "toy": lambda: Toy}
+    return {"vjepa2": lambda: VJepa2, "minimax_h3": lambda: MiniMaxH3, "shadow": lambda: Shadow, "toy": lambda: Toy}
 
 
 def counts(encoded=0, reused=0, failed=0, pending=0):

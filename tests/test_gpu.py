@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
 from encoders.shadow.table import Table
 from latentmill.media import open_video
-from tests import stock_shadow
+from tests import stock_h3, stock_shadow
+from tests.clips import write_lossless
 from tests.project import counts
 from tests.stock import TINY, error, stock_tokens, write_checkpoint
 from tests.toy import diary, toy_rows, use_toy
@@ -49,6 +51,22 @@ def test_codes_equal_the_stock_models_on_the_cpu(codes, gemma, monkeypatch, prec
         tokens = stock_shadow.stock_tokens(module, frames, 140 if video.width == 640 else 70)
         theirs = stock_shadow.stock_codes(tokens, **vars(Table.of("random")))
         assert stock_shadow.differing(sample.tensors["codes"], theirs) < tolerance
+
+
+@pytest.mark.parametrize("options", [{}, {"cpu_offload": True}, {"precision": "float16"}])
+def test_h3_equals_the_plain_blocks_on_the_gpu(h3, tiny_h3, options):
+    """TF32 convolutions, compiled and in batches, round otherwise than the blocks'. The free still has three tiles."""
+    frames = np.random.default_rng(0).integers(0, 256, (39, 64, 96, 3), np.uint8)
+    write_lossless(h3.folder / "a.mov", frames), write_lossless(h3.folder / "b.mov", frames[:1, :48])
+    h3.config["devices"] = "auto"
+    h3.options.update(options)
+    h3.list({"target": "a.mov", "text": "a dog", "observations": [{"media": "b.mov"}, {"media": "a.mov"}]})
+    assert h3.mill() == counts(encoded=1)
+    references = [stock_h3.image(frames[0, :48]), stock_h3.video(frames)]
+    for name, theirs in stock_h3.stock_tensors(
+        stock_h3.load(tiny_h3, "cuda"), "a dog", references[1], references
+    ).items():
+        assert error(h3.open()[0].tensors[name].float(), theirs.float()) <= (5e-3 if "latents" in name else 0)
 
 
 def test_each_row_reaches_the_device_whole_and_every_device_loads_once(project, monkeypatch):

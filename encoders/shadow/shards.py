@@ -16,9 +16,10 @@ from pydantic import Field, PositiveInt
 from encoders.shadow.checkpoint import TOKENIZER
 from encoders.shadow.table import BITS
 from latentmill.archives.names import split
-from latentmill.encoder import Entry, ExportOptions, Recipe
+from latentmill.encoder import Entry, Recipe
 from latentmill.errors import UsageError
 from latentmill.rows import Row
+from latentmill.settings import LocalPath, Settings
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -29,12 +30,13 @@ _VOCABULARY = 262_144
 _WRITERS = min(8, os.cpu_count() or 1)  # deflating takes most of the time, and runs beside Python
 
 
-class ShardOptions(ExportOptions):
+class ShardOptions(Settings):
+    to: LocalPath = Field(description="give the folder to write in")
     shard_tokens: PositiveInt = Field(4_000_000, description="close a shard when it has this many tokens")
 
 
 class Shards:
-    Options: ClassVar[type[ExportOptions]] = ShardOptions
+    Options: ClassVar[type[Settings]] = ShardOptions
     clash: ClassVar[str] = "a video in an archive goes by its path there, so put them in different sets"
 
     def __init__(self, encoder: "Shadow", set: str, options: ShardOptions) -> None:

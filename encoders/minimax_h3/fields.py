@@ -1,0 +1,106 @@
+"""The fields of a row that only H3 reads."""
+
+import json
+import reprlib
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from latentmill.errors import BadRow
+from latentmill.rows import Row
+from latentmill.settings import Settings, not_allowed
+
+MOST_VIDEOS, MOST_IMAGES, MOST_REFERENCES = 3, 9, 12
+
+
+def _from_cell(value: Any) -> Any:
+    """A list as a CSV cell holds it."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+Path = Annotated[str, Field(pattern="^[^\0]+$")]
+
+
+class Observation(Settings):
+    media: Path
+    frames: Literal["all"] | tuple[NonNegativeInt, ...] | None = None
+    degree: float = Field(0.999, gt=0, le=1)
+    boxes: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, values: Any) -> Any:
+        return {name: v for name, v in values.items() if v is not None} if isinstance(values, dict) else values
+
+    @field_validator("frames", mode="wrap")
+    @classmethod
+    def _name_every_choice(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(_from_cell(value))  # Parquet cannot mix "all" and lists in a column, so both are text
+        except ValidationError:
+            raise ValueError('it should be "all", a list of the target\'s latent numbers, or null') from None
+
+    @property
+    def aligned(self) -> bool:
+        return self.frames is not None
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    text: str = ""
+    source: str = ""
+    observations: Annotated[list[Observation], BeforeValidator(_from_cell)] = []
+    camera: Path | None = None
+    known_mask: Path | None = None
+    known_mask_label: int | None = None
+    known_mask_marks_the_region: bool = False
+    known_mask_clock: Literal["clip", "window"] | None = None
+
+    @classmethod
+    def of(cls, row: Row) -> "Fields":
+        try:
+            fields = cls.model_validate(row.fields)
+        except ValidationError as errors:
+            error = errors.errors()[0]
+            steps = [*error["loc"], *([error["ctx"]["name"]] if error["type"] == "unknown" else [])]
+            problem = {"missing": "it is required; add it", "unknown": error["msg"].replace("setting", "field")}.get(
+                error["type"]
+            )
+            raise BadRow(f"{'.'.join(map(str, steps))}: {problem or not_allowed(error, reprlib.repr)}") from None
+        if not fields.text:
+            raise BadRow("the row has no text, and H3 is conditioned on one; add a caption")
+        if (count := len(fields.observations)) > MOST_REFERENCES:
+            raise BadRow(
+                f"the row has {count} observations, and the checkpoint takes at most {MOST_REFERENCES}; remove some"
+            )
+        if fields.camera and "crop" in row.fields:
+            raise BadRow(
+                f"crop {row.fields['crop']} would make the camera's intrinsics wrong; remove `crop` or `camera`"
+            )
+        if fields.known_mask and fields.has_label_map != (fields.known_mask_label is not None):
+            remedy = "is a label map; add" if fields.has_label_map else "is no .npz label map; remove"
+            raise BadRow(f"known_mask {fields.known_mask!r} {remedy} `known_mask_label`")
+        return fields
+
+    @property
+    def has_label_map(self) -> bool:
+        return (self.known_mask or "").lower().endswith(".npz")
+
+    @property
+    def mask_clock(self) -> str:
+        return self.known_mask_clock or ("clip" if self.has_label_map or self.known_mask_marks_the_region else "window")

@@ -1,0 +1,70 @@
+"""The export `omni`: an index of the members, beside them in the store or with them elsewhere."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from encoders.minimax_h3.fields import Fields
+from latentmill.encoder import Entry, Recipe
+from latentmill.rows import Row
+from latentmill.settings import LocalPath, Settings
+
+_COMPRESSION = 16  # canvas pixels to the side of a latent's
+
+
+class OmniOptions(Settings):
+    to: LocalPath | None = Field(None, description="give the folder to write in")
+
+
+class Omni:
+    Options: ClassVar[type[Settings]] = OmniOptions
+    clash: ClassVar[str] = "rename one"
+
+    def __init__(self, encoder: Any, set: str, options: OmniOptions) -> None:
+        self.folder = options.to
+
+    def recipe(self) -> Recipe:
+        return Recipe(1, [], {})
+
+    def name(self, row: Row) -> str:
+        return row.id
+
+    def write(self, entries: Iterable[Entry], folder: Path) -> None:
+        """One index holds every row, since only one file can be replaced at a stroke."""
+        with (folder / "index.00000.jsonl").open("w", encoding="utf-8") as index:
+            for entry in entries:
+                fields, (_, latents, *sides) = Fields.of(entry.row), entry.shapes["target_latents"]
+                if not (entry.folder / entry.member).is_file():
+                    entry.read()  # says what to do
+                if self.folder and not (folder / entry.member).exists():  # rows can share a member
+                    _bring(entry, self.folder, folder / entry.member)
+                line = {
+                    "id": entry.row.id,
+                    "member": entry.member,
+                    "latent_frames": latents,
+                    "canvas": [_COMPRESSION * side for side in sides],
+                    "source": fields.source,
+                    "observations": len(fields.observations),
+                }
+                index.write(json.dumps(line, ensure_ascii=False) + "\n")
+
+
+def _bring(entry: Entry, last_export: Path, path: Path) -> None:
+    """A link to the store's file, else to the last export's copy of it, else a new copy."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    stored = entry.folder / entry.member
+    for source in (stored, last_export / entry.member):
+        with suppress(OSError):
+            if _stamp(source) == _stamp(stored):
+                return path.hardlink_to(source)
+    path.write_bytes(entry.read().data)
+    shutil.copystat(stored, path)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, int(path.stat().st_mtime)
