@@ -43,7 +43,7 @@ gpu-wheels: $(INSTALLED)
 	rm -rf build/wheels
 	$(DOWNLOAD) av pydantic
 	$(DOWNLOAD) --no-deps transformers sentence-transformers tokenizers safetensors \
-		diffusers accelerate huggingface-hub httpx2 httpcore2 truststore kernels tomlkit
+		diffusers accelerate importlib-metadata lazy-importer huggingface-hub httpx2 httpcore2 truststore kernels tomlkit
 
 # Records what .venv holds as the tested versions. A local label such as +cpu would tie them to one build.
 constraints:
