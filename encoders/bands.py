@@ -1,5 +1,7 @@
 """Resizing as matrix products, which spares each prepare worker the import of torch."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 _BAND = 16  # output lines to one product
@@ -18,6 +20,11 @@ class Bands:
         for number, (read, band) in enumerate(self._bands):
             np.matmul(band, pixels[read], out=out[number * _BAND :][:_BAND])
         return out
+
+    def each(self, pixels: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """The product a few lines at a time, so that what is done to them next finds them in the cache."""
+        for number, (read, band) in enumerate(self._bands):
+            yield slice(number * _BAND, (number + 1) * _BAND), band @ pixels[read].astype(self._dtype)
 
 
 def span(weights: np.ndarray) -> slice:

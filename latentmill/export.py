@@ -74,52 +74,58 @@ class _Line(NamedTuple):
     row: str
     member: str
     shapes: str
+    bytes: int
 
 
 def _encoded_rows(stored: ContractFolder, status: Status) -> Iterator[_Line]:
     """From the manifests that the status was read from, and no later ones."""
     for shard, seen in status.checked.items():
-        manifest = stored.manifest(shard, len(status.checked), [*_Line._fields, "kind", "recheck", "bytes", "seconds"])
+        manifest = stored.manifest(shard, len(status.checked), [*_Line._fields, "kind", "recheck", "seconds"])
         if not manifest or replace(manifest.summary, seconds=seen.seconds) != seen:  # sums of floats may differ
             raise _overtaken()
         for line in lines(manifest.table.select(list(_Line._fields))):
             if line["member"]:
-                yield _Line(line["id"], line["row"], line["member"], json.dumps(dict(line["shapes"]), sort_keys=True))
+                line["shapes"] = json.dumps(dict(line["shapes"]), sort_keys=True)
+                yield _Line(**line)
 
 
 def _number(line: _Line) -> int:
     """A sum of these stands for a set of rows, in whatever order and shards they come."""
-    return xxhash.xxh3_128_intdigest("\0".join(line).encode())
+    return xxhash.xxh3_128_intdigest("\0".join(map(str, line)).encode())
 
 
 def _in_order(
     stored: ContractFolder, status: Status, expected: int, named: NamedExport, path: Path
 ) -> Generator[Entry, None, None]:
     """Sorted on disk, so that memory follows a shard and not the set."""
-    folder = Path(stored.storage.locate(stored.path))
     try:
         with closing(sqlite3.connect(path)) as index:
             index.execute("pragma journal_mode = off")
-            index.execute("create table rows (name unique, id unique, row, member, shapes)")
+            index.execute("create table rows (name unique, id unique, row, member, shapes, bytes)")
             for line in _encoded_rows(stored, status):
                 _insert(index, named.export, line)
                 expected -= _number(line)
             if expected:
                 raise _overtaken()
-            for id, row, member, shapes in index.execute("select id, row, member, shapes from rows order by id"):
-                name, read = (
-                    stored.member_name(member).removeprefix(f"{stored.path}/"),
-                    partial(stored.member_of, id, member),
-                )
-                yield Entry(Row(json.loads(row)), json.loads(shapes), folder, name, read)
+            for _, *values in index.execute("select * from rows order by id"):
+                yield _entry(stored, _Line(*values))
     except sqlite3.OperationalError as error:
         raise MachineFault(f"sorting the rows in {path.parent} failed ({error}); export again") from None
+
+
+def _entry(stored: ContractFolder, line: _Line) -> Entry:
+    """A format that only names or links a member never reads it, so one that is gone or cut off is caught here."""
+    folder, read = Path(stored.storage.locate(stored.path)), partial(stored.member_of, line.id, line.member)
+    path = Path(stored.storage.locate(stored.member_name(line.member)))
+    if not path.is_file() or path.stat().st_size != line.bytes:
+        read()
+    return Entry(Row(json.loads(line.row)), json.loads(line.shapes), folder, str(path.relative_to(folder)), read)
 
 
 def _insert(index: sqlite3.Connection, format: Export, line: _Line) -> None:
     name = format.name(Row(json.loads(line.row)))
     try:
-        index.execute("insert into rows values (?, ?, ?, ?, ?)", (name, *line))
+        index.execute("insert into rows values (?, ?, ?, ?, ?, ?)", (name, *line))
     except sqlite3.IntegrityError:
         [twin] = index.execute("select id from rows where name = ? or id = ?", (name, line.id)).fetchone()
         raise LatentmillError(

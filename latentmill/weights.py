@@ -62,10 +62,11 @@ class Checkpoint:
         """For a small file, which it fetches. The cache remembers that the hub has none, too."""
         if Path(self.model).is_absolute():
             return Path(self.model, name).is_file()
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import hf_hub_download, is_offline_mode, try_to_load_from_cache
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        if (cached := try_to_load_from_cache(self.model, name)) is not None:
+        # Offline, a cache that was filled whole has no record of the files that do not exist.
+        if (cached := try_to_load_from_cache(self.model, name)) is not None or is_offline_mode():
             return isinstance(cached, str)
         with self._asking_the_hub(name), contextlib.suppress(RemoteEntryNotFoundError):
             return bool(hf_hub_download(self.model, name, revision=self._revision()))
@@ -74,13 +75,15 @@ class Checkpoint:
     def tensor_files(self, stem: str = "model", needed: Callable[[str], bool] = lambda name: True) -> list[str]:
         """One file, or those of an index's several that hold a needed tensor."""
         single, index = Path(f"{stem}.safetensors"), f"{stem}.safetensors.index.json"
-        try:
-            return [self.describe(str(single)).name]
-        except UsageError as missing:
+        if Path(self.model).is_absolute() or not self._on_disk(index):  # a cached index spares asking the hub
             try:
-                files = self.read_json(index)["weight_map"]
-            except UsageError:
-                raise missing from None
+                return [self.describe(str(single)).name]
+            except UsageError as missing:
+                try:
+                    self.describe(index)
+                except UsageError:
+                    raise missing from None
+        files = self.read_json(index)["weight_map"]
         return sorted({str(single.with_name(file)) for name, file in files.items() if needed(name)})
 
     def shapes(self) -> dict[str, list[int]]:
@@ -161,6 +164,13 @@ def download(weights: Iterable[WeightFile], progress: Progress) -> None:
             size = f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
             progress.say(f"Downloading {file.name} of {file.checkpoint.model} ({size}) from Hugging Face")
             file.checkpoint.path(file.name, progress)
+
+
+def refuse_changed(weights: Iterable[WeightFile]) -> None:
+    """For a model that loads a checkpoint's files later than the run checked them."""
+    for file in weights:
+        if file.checkpoint.describe(file.name).sha256 != file.sha256:
+            raise MachineFault(f"{file.name} of {file.checkpoint.model} changed during the run; run again")
 
 
 @contextlib.contextmanager

@@ -84,7 +84,7 @@ def test_the_graph_follows_the_configuration(project):
     assert walks.op.retry_policy.backoff == dg.Backoff.EXPONENTIAL
 
 
-def test_each_shard_of_a_range_has_its_own_metadata_and_check(project, instance):
+def test_each_shard_of_a_range_has_its_own_metadata_and_check(project, warm_device, instance):
     project.list({"id": FIRST[0], "target": "missing.mp4"}, *SECOND[:2])
     project.run()
     [run] = instance.get_runs()
@@ -114,7 +114,7 @@ def test_each_shard_of_a_range_has_its_own_metadata_and_check(project, instance)
     assert (row.data["id"], row.data["line"], row.data["kind"]) == (FIRST[0], 1, "missing_media")
 
 
-def test_a_failure_stays_visible_after_a_later_shard_passes(project, instance):
+def test_a_failure_stays_visible_after_a_later_shard_passes(project, warm_device, instance):
     project.set.update(shards_per_run=1, max_failed_fraction=0)
     project.list({"id": FIRST[0], "target": "missing.mp4"})
     project.run(status=1)
@@ -126,7 +126,7 @@ def test_a_failure_stays_visible_after_a_later_shard_passes(project, instance):
     )
 
 
-def test_a_run_of_the_check_alone_encodes_nothing(project):
+def test_a_run_of_the_check_alone_encodes_nothing(project, warm_device):
     project.list({"id": FIRST[0], "target": "missing.mp4"})
     project.run()
     project.list(*FIRST)

@@ -10,6 +10,8 @@ from latentmill.journey import retry_delay
 from latentmill.status import is_blocked
 from tests.project import counts
 
+pytestmark = pytest.mark.usefixtures("warm_device")
+
 
 def test_each_bad_row_fails_alone_with_its_id_line_and_remedy(project):
     folder = project.folder

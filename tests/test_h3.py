@@ -18,6 +18,8 @@ from safetensors.torch import load_file, save_file
 from encoders.minimax_h3 import MiniMaxH3
 from encoders.minimax_h3.local import local_copy
 from latentmill.devices import Devices
+from latentmill.encoder import Staged
+from latentmill.errors import MachineFault
 from latentmill.rows import Row
 from tests import stock_h3 as stock
 from tests.clips import write_lossless
@@ -94,6 +96,14 @@ def test_every_kind_of_row_equals_the_plain_blocks(h3, tiny_h3):
     ]
 
 
+def test_a_cropped_and_resized_row_is_close_to_the_blocks_on_pillows_pixels(h3, tiny_h3):
+    a, depth = noise(h3, "a.mov", 22, 120, 200), noise(h3, "depth.mov", 22, 60, 100)
+    h3.list(ROW | {"crop": [20, 180, 10, 100], "observations": [{"media": "depth.mov", "frames": "all"}]}), h3.mill()
+    target, seen = (stock.video(stock.on_canvas(x, (64, 96))) for x in (a[:, 10:100, 32:167], depth[:, 5:50, 16:84]))
+    for name, theirs in stock.stock_tensors(plain(tiny_h3), "a dog", target, [seen]).items():
+        assert error(h3.open()["a"].tensors[name].float(), theirs.float()) < 0.01, name
+
+
 def test_an_edit_runs_only_the_model_that_it_concerns(h3, work):
     def run(**edit):
         work.clear(), row.update(edit), h3.list(row)
@@ -151,7 +161,7 @@ def test_what_is_not_used_need_not_be_there_and_where_it_runs_changes_nothing(h3
     a = noise(h3, "a.mov", 22)
     h3.list(ROW | {"observations": [{"media": "a.mov"}]})
     folder = shutil.copytree(tiny_h3, h3.folder / "model", ignore=shutil.ignore_patterns("audio_vae"))
-    unused = ("lm_head", "layers.51.", "language_model.norm", "decoder", "post_quant")
+    unused = ("lm_head", "layers.50.", "layers.51.", "language_model.norm", "decoder", "post_quant")
     for part, stem in ("text_encoder", "model"), ("vae", "diffusion_pytorch_model"):
         shard(
             folder / part,
@@ -167,11 +177,33 @@ def test_what_is_not_used_need_not_be_there_and_where_it_runs_changes_nothing(h3
     assert {str(path.relative_to(copy)) for path in copy.rglob("*.*")} == contract.weights.keys()
 
 
-def test_weights_are_copied_once_and_a_failed_copy_is_a_warning(tiny_h3, tmp_path, capsys):
+def test_weights_are_copied_once_or_if_damaged_and_a_failed_copy_is_a_warning(tiny_h3, tmp_path, capsys):
     weights = MiniMaxH3(MiniMaxH3.Options(model=str(tiny_h3))).recipe().weights
     assert local_copy(tiny_h3, weights, tmp_path) == local_copy(Path("/absent"), weights, tmp_path) != tiny_h3
+    damaged = local_copy(tiny_h3, weights, tmp_path) / weights[-1].name
+    damaged.write_bytes(bytes(damaged.stat().st_size))
+    assert local_copy(tiny_h3, weights, tmp_path) and damaged.read_bytes() == (tiny_h3 / weights[-1].name).read_bytes()
     (tmp_path / "file").touch()
     assert local_copy(tiny_h3, weights, tmp_path / "file") == tiny_h3 and "cannot be copied" in capsys.readouterr().err
+
+
+def test_weights_that_change_before_they_are_needed_stop_the_run(tiny_h3, tmp_path):
+    folder = shutil.copytree(tiny_h3, tmp_path / "model")
+    model = MiniMaxH3(MiniMaxH3.Options(model=str(folder))).load(torch.device("cpu"))
+    (config := folder / "vae/config.json").write_text(config.read_text().replace("0.5", "0.6"))
+    with pytest.raises(MachineFault, match=r"vae/config\.json .* changed during the run"):
+        model.encode([Staged(["target"], {}, None)])
+
+
+def test_a_hub_cache_that_was_filled_whole_needs_no_network(h3, tiny_h3, monkeypatch):
+    cache = h3.folder / "hub/models--someone--h3"
+    folder = shutil.copytree(tiny_h3, cache / "snapshots" / ("a" * 40))
+    shard(folder / "text_encoder", "model", lambda name: "one.safetensors")
+    (cache / "refs").mkdir(), (cache / "refs/main").write_text("a" * 40)
+    monkeypatch.setenv("HF_HUB_CACHE", str(cache.parent)), monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    noise(h3, "a.mov", 22), h3.list(ROW), h3.options.update(model=str(folder))
+    contract, h3.options["model"] = h3.load().encoders["enc"].contract().id, "someone/h3"
+    assert json.loads(h3.command("plan", "--json").stdout)["contract"] == contract
 
 
 def test_float16_is_close_and_a_contract_of_its_own(h3):
@@ -233,21 +265,21 @@ def test_the_omni_index_names_each_current_member(h3, monkeypatch, where):
     h3.list(rows[0]), h3.mill()
     assert [line["id"] for line in export()[2]] == ["é"] and member.stat().st_ino == inode
     assert len(list(folder.rglob("*.safetensors"))) == (2 if where == "in place" else 1)
+    h3.list(rows[0] | {"id": "cut"}), h3.mill(), stored.write_bytes(b"cut")
+    result = h3.cli("export", "walks", "--format", "omni")
+    assert result.exit_code == 1 and "the member of row 'cut' does not match" in result.stderr
 
 
 @pytest.mark.slow
 def test_the_released_canvas_equals_the_plain_blocks(h3):
-    """28 tiles a chunk. The second row is resized, so its pixels may be one level from Pillow's."""
+    """28 tiles to a chunk. The clip is resized, so a few pixels are one level from Pillow's."""
     write_pipeline(h3.folder / "model", full_canvas=True)
-    a, b, still = noise(h3, "a.mov", 22, 768, 1344), noise(h3, "b.mov", 22, 108, 192), noise(h3, "c.png", 1, 768, 1344)
+    a = stock.video(stock.on_canvas(noise(h3, "a.mov", 22, 108, 192)[:, :, 1:190], (768, 1344)))
     h3.options["model"] = "model"
-    h3.list(ROW | {"observations": [{"media": "c.png", "frames": [0]}]}, ROW | {"id": "b", "target": "b.mov"})
-    assert h3.run() == counts(encoded=2)
-    pipeline = stock.load(h3.folder / "model")
-    theirs = stock.stock_tensors(pipeline, "a dog", stock.video(a), [stock.video([still] * 13)])
-    assert_equal(h3.open()["a"].tensors, theirs | {"observation_0_latents": theirs["observation_0_latents"][:, :1]})
-    theirs = stock.stock_tensors(pipeline, "a dog", stock.video(stock.on_canvas(b[:, :, 1:190], (768, 1344))))
-    assert error(h3.open()["b"].tensors["target_latents"].float(), theirs["target_latents"].float()) < 0.01
+    h3.list(ROW)
+    assert h3.run() == counts(encoded=1)
+    for name, theirs in stock.stock_tensors(stock.load(h3.folder / "model"), "a dog", a).items():
+        assert error(h3.open()["a"].tensors[name].float(), theirs.float()) <= (0.01 if "latents" in name else 0)
 
 
 @pytest.mark.slow

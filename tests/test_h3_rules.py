@@ -1,5 +1,6 @@
 """H3's rules: the golden cases, the same instants in every tensor, masks, and what is refused. No model runs."""
 
+import itertools
 import json
 import re
 from fractions import Fraction
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from encoders.minimax_h3 import clock
+from encoders.minimax_h3.camera import Track
+from encoders.minimax_h3.footage import Target
 from encoders.minimax_h3.framing import Box, Canvases
 from encoders.minimax_h3.lanczos import Lanczos
 from encoders.minimax_h3.mask import whole_patches
@@ -128,6 +131,7 @@ def test_a_free_videos_canvas_is_diffusers(height, width):
 
 @given(*[st.integers(1, 300)] * 4, st.sampled_from([1, 255]))
 @example(1080, 1890, 768, 1344, 255)
+@example(2, 52, 6, 53, 255)
 def test_resizing_is_within_one_level_of_pillows(height, width, new_height, new_width, step):
     frame = np.random.default_rng(0).integers(0, 255 // step + 1, (height, width, 3), np.uint8) * np.uint8(step)
     Lanczos((height, width), (new_height, new_width))(frame, ours := np.empty((new_height, new_width, 3), np.uint8))
@@ -196,6 +200,7 @@ def folder(tmp_path):
     for name, frames, size in ("clip", 39, (96, 64)), ("twelve", 12, (96, 64)), ("strip", 13, (320, 64)):
         write_clip(tmp_path / f"{name}.mov", frames, rate=24, size=size)
     Image.new("RGB", (30, 20), "white").save(tmp_path / "still.png")
+    Image.new("L", (30, 20), 1).save(tmp_path / "ones.png")
     (tmp_path / "junk.npz").write_text("no archive")
     return tmp_path
 
@@ -218,12 +223,57 @@ def test_a_clip_mask_takes_the_crop_and_holds_its_last_frame(folder):
     masks[19, 16, 24] = masks[:, 15] = masks[:, :, 23] = 255
     write_lossless(folder / "mask.mov", masks), np.savez(folder / "mask.npz", masks[..., 0] // 36)
     Image.fromarray(masks[19]).save(folder / "mask.png")
-    row = {"crop": [48, 96, 32, 64], "known_mask_marks_the_region": "true"}
+    row = {"crop": [48, 96, 32, 64], "known_mask_marks_the_region": "1.0", "observations": "null"}
     for mask in {"known_mask": "mask.mov"}, {"known_mask": "mask.npz", "known_mask_label": "7"}:
         assert hidden(folder, **row, **mask) == [[k, 0, 0] for k in range(6, 12)]
     write_clip(folder / "clip.mov", 60, rate=24, size=(96, 64))
     for name in "mask.mov", "mask.png":
         assert hidden(folder, **row, known_mask=name, start=1.5) == [[k, 0, 0] for k in range(7)]
+
+
+def test_a_mask_that_ends_early_holds_its_own_last_frame_though_no_slot_showed_it(folder):
+    write_clip(folder / "clip.mov", 100, rate=60, size=(96, 64))
+    masks = np.full((51, 2, 3, 3), 255, np.uint8)
+    masks[50, 0, 0] = 0
+    write_lossless(folder / "mask.mov", masks, 60), np.savez(folder / "mask.npz", masks[..., 0])
+    for mask in {"known_mask": "mask.mov"}, {"known_mask": "mask.npz", "known_mask_label": 255}:
+        assert hidden(folder, **mask, known_mask_clock="clip") == [[k, 0, 0] for k in range(6, 12)]
+
+
+def test_a_file_on_another_timeline_shows_what_it_shows_at_the_targets_instants(folder):
+    """As screen recorders save them, with a frame only when something changes."""
+    frames, changes = [numbered_frame(n, 96, 64) for n in range(120)], [0, 1900, 2000, 2500, 4000, 4100]
+    write_lossless(folder / "clip.mov", frames), write_lossless(folder / "sparse.mov", frames[:6], times=changes)
+    tensors = prepare(folder, {"start": 1} | observing("sparse.mov", frames="all"), most=39)[2]
+    assert numbers(tensors["observation_0"]) == [0] * 22 + [1] * 2 + [2] * 12 + [3] * 3
+    tensors = prepare(folder, {"target": "sparse.mov", "start": 1.5} | observing("clip.mov", frames="all"), most=22)[2]
+    assert numbers(tensors["target"])[:3] == [1, 1, 2] and numbers(tensors["observation_0"]) == [*range(46, 68)]
+
+
+@given(st.integers(0, 40), st.integers(30, 200))
+def test_a_target_of_variable_rate_is_aligned_with_itself(tmp_path_factory, first, count):
+    """The store counts the two as one part."""
+    if not (path := tmp_path_factory.getbasetemp() / "uneven.mp4").exists():
+        write_clip(path, times=UNEVEN)
+    target = Target.of(Row({"start_frame": first, "end_frame": first + count}), path, SMALL, 158)
+    assert target.alongside(path).slots.tolist() == target.footage.slots.tolist()
+
+
+def test_a_tracks_float32_start_is_the_rows():
+    track = Track(np.zeros((22, 4, 4)), np.eye(3), 24, float(np.float32(70.3)))
+    assert track.picks(70.3, 22)[[0, -1]].tolist() == [0, 21]
+
+
+def test_no_damaged_byte_of_an_npz_fails_more_than_its_row(tmp_path):
+    np.savez_compressed(path := tmp_path / "cam.npz", c2w=[np.eye(4)] * 3, K=np.eye(3))
+    data, refused = path.read_bytes(), 0
+    for at, bits in itertools.product(range(len(data)), (0x01, 0x0C, 0x80)):
+        path.write_bytes(data[:at] + bytes([data[at] ^ bits]) + data[at + 1 :])
+        try:
+            assert np.array_equal(Track.read(path, 3, 24).c2w, [np.eye(4)] * 3)
+        except BadRow:
+            refused += 1
+    assert refused > len(data)
 
 
 def test_each_pose_has_its_own_intrinsics_moved_by_the_centre_cut(folder):
@@ -240,15 +290,19 @@ def observing(*media, **fields):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"text": ""}, "has no text"),
+        ({"text": " "}, "has no text"),
+        ({"text": "a" * 100_001}, "has 100,001 characters"),
+        ({"observations": '[{"media": "still.png", "boxes": [NaN]}]'}, "boxes: [nan] is not allowed"),
+        (observing("still.png", degree=True), "it should be a number"),
+        ({"known_mask": "junk.npz", "known_mask_label": 10**30}, "known_mask_label: 1000"),
         ({"start_frame": 18}, "the stretch has 21 of the 22 frames"),
-        ({"observations": "depth.mp4"}, "observations: 'depth.mp4' is not allowed; it should be a valid list"),
+        ({"observations": "depth.mp4"}, "observations: 'depth.mp4' is not allowed; it should be JSON"),
         ({"observations": [{"frames": "all"}]}, "observations.0.media: it is required"),
         (observing("still.png", frame=[0]), "observations.0.frame: unknown field; did you mean 'frames'?"),
         (observing("still.png", degree=0), "observations.0.degree: 0 is not allowed; it should be greater than 0"),
         (observing("still.png", frames="first"), 'it should be "all", a list'),
         (observing("still.png", frames=[-1]), 'it should be "all", a list'),
-        (observing("still.png", frames=[]), "frames is [], but it has 1 latents and the target 12"),
+        (observing("still.png", frames=[]), "frames is [], but it must have a number below 12"),
         (observing("still.png", frames=[12]), "observation 0 ('still.png'): frames is [12]"),
         (observing("twelve.mov", frames="all"), "it has 12 of the 13 frames"),
         (observing("twelve.mov"), "observation 0 ('twelve.mov'): it has 12 of the 13 frames"),
@@ -260,7 +314,8 @@ def observing(*media, **fields):
         ({"camera": "junk.npz"}, "camera 'junk.npz': it is not a whole .npz file"),
         ({"camera": ["a.npz"]}, "camera: ['a.npz'] is not allowed"),
         ({"known_mask": "junk.npz"}, "is a label map; add `known_mask_label`"),
-        ({"known_mask": "still.png", "known_mask_label": 1}, "is no .npz label map"),
+        ({"known_mask": "still.png", "known_mask_label": 1}, "is no label map"),
+        ({"known_mask": "ones.png"}, "its brightest value is 1 of 255"),
         ({"known_mask": "still.png", "known_mask_clock": "video"}, "it should be 'clip' or 'window'"),
     ],
 )

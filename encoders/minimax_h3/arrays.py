@@ -1,5 +1,7 @@
 """Reading a row's .npz files, of which nothing is believed."""
 
+import errno
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,12 +9,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO
 
 import numpy as np
 
 from latentmill.errors import BadRow
 from latentmill.limits import MAX_PIXELS
+
+_DAMAGE: tuple[type[Exception], ...] = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, TokenError, SyntaxError)
+_DAMAGE += (ValueError, EOFError, KeyError, RuntimeError, OSError)
 
 
 @dataclass(frozen=True)
@@ -51,17 +57,20 @@ def open_arrays(path: Path, needed: Sequence[str], optional: Sequence[str] = ())
         with zipfile.ZipFile(path) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist()]
             for name in (name for name in needed if name not in names):
-                raise BadRow(f"it has no {name}, only {', '.join(names[:10]) or 'nothing'}; save that too")
-            yield {name: _array(name, archive.open(f"{name}.npy")) for name in (*needed, *optional) if name in names}
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, KeyError, NotImplementedError) as error:
+                raise BadRow(f"it has no {name}, only {', '.join(names[:10]) or 'nothing'}; save it under that name")
+            yield {name: _array(name, archive) for name in (*needed, *optional) if name in names}
+    except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # a seek to nowhere gives that
+            raise
         raise BadRow(f"it is not a whole .npz file ({error}); save it again with numpy.savez") from None
 
 
-def _array(name: str, file: IO[bytes]) -> Array:
-    first = np.lib.format.read_magic(file) == (1, 0)
-    shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(
-        file
-    )
+def _array(name: str, archive: zipfile.ZipFile) -> Array:
+    file, headers = archive.open(f"{name}.npy"), np.lib.format
+    read = headers.read_array_header_1_0 if headers.read_magic(file) == (1, 0) else headers.read_array_header_2_0
+    shape, fortran, dtype = read(file)
     if dtype.kind not in "biuf":
         raise BadRow(f"{name} holds {dtype}; save it as numbers")
+    if min(shape, default=0) < 0 or file.tell() + prod(shape) * dtype.itemsize != archive.getinfo(file.name).file_size:
+        raise ValueError(f"{name} has not the size of its shape, {list(shape)}")
     return Array(name, shape, dtype, fortran, file, file.tell())

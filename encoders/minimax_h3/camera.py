@@ -9,8 +9,6 @@ from encoders.minimax_h3.arrays import open_arrays
 from encoders.minimax_h3.clock import FPS, latent_count
 from latentmill.errors import BadRow
 
-_SAME_INSTANT = 1e-6  # seconds; a track's own numbers may be float32
-
 
 @dataclass(frozen=True)
 class Track:
@@ -37,9 +35,10 @@ class Track:
         """The pose of each latent of a window that starts so many seconds into the clip."""
         latents = latent_count(frames)
         times = start + np.arange(latents) * (frames - 1) / (latents - 1) / FPS
-        if self.start > start + _SAME_INSTANT:
+        slack = 1e-6 * max(1, times[-1])  # a track's own numbers may be float32
+        if self.start > start + slack:
             raise BadRow(f"it begins at {self.start:g} s, after the row's {start:g} s; start the row later")
-        if (end := self.start + (len(self.c2w) - 1) / self.fps) < times[-1] - 1 / FPS - _SAME_INSTANT:
+        if (end := self.start + (len(self.c2w) - 1) / self.fps) < times[-1] - 1 / FPS - slack:
             raise BadRow(
                 f"its last pose is at {end:.3f} s, but the last latent at {times[-1]:.3f} s; set an earlier end_frame"
             )
@@ -79,6 +78,8 @@ def _check_poses(c2w: np.ndarray, picks: np.ndarray) -> None:
             np.abs(turn.T @ turn - np.eye(3)).max(), abs(np.linalg.det(turn) - 1), np.abs(pose[3] - [0, 0, 0, 1]).max()
         )
         if off > 1e-4:
-            raise BadRow(f"pose {number} is {off:.2g} from rigid, over 1e-4; it must be a rotation and a translation")
+            raise BadRow(
+                f"pose {number} is {off:.2g} from rigid, over 1e-4; it may turn and shift, but not scale or mirror"
+            )
     if (farthest := np.abs(np.linalg.inv(c2w[0]) @ c2w).max()) > 20:
         raise BadRow(f"a pose lies {farthest:g} from the first, beyond ±20; scale the translations down")

@@ -53,4 +53,4 @@ class MiniMaxH3:
         folder, weights = self.checkpoint.path(INDEX).parent, self.recipe().weights
         if self.options.local_weights:
             folder = local_copy(folder, weights, self.options.local_weights)
-        return Conditioner(folder, [file.name for file in weights], self.options, device)
+        return Conditioner(folder, weights, self.options, device)

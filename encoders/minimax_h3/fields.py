@@ -22,24 +22,48 @@ from latentmill.rows import Row
 from latentmill.settings import Settings, not_allowed
 
 MOST_VIDEOS, MOST_IMAGES, MOST_REFERENCES = 3, 9, 12
+_MOST_TEXT = 100_000  # characters; a prompt that no card can hold would stop every run
 
 
 def _from_cell(value: Any) -> Any:
-    """A list as a CSV cell holds it."""
+    """A list or a number as a CSV cell holds it."""
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
     return value
 
 
-Path = Annotated[str, Field(pattern="^[^\0]+$")]
+def _list_of_objects(value: Any) -> Any:
+    if (value := _from_cell(value)) is None:
+        return []
+    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+        raise ValueError('it should be JSON with double quotes, such as [{"media": "a.png"}]')
+    return value
+
+
+def _no_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
+def _plain_json(value: Any) -> Any:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        raise ValueError("it should be plain JSON, without NaN or infinity") from None
+    return value
+
+
+_NUMBER = BeforeValidator(_no_truth_value)
+Path = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 
 
 class Observation(Settings):
     media: Path
-    frames: Literal["all"] | tuple[NonNegativeInt, ...] | None = None
-    degree: float = Field(0.999, gt=0, le=1)
-    boxes: Any = None
+    frames: Literal["all"] | tuple[Annotated[NonNegativeInt, _NUMBER], ...] | None = None
+    degree: Annotated[float, _NUMBER] = Field(0.999, gt=0, le=1)
+    boxes: Annotated[Any, BeforeValidator(_plain_json)] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -64,11 +88,11 @@ class Fields(BaseModel):
 
     text: str = ""
     source: str = ""
-    observations: Annotated[list[Observation], BeforeValidator(_from_cell)] = []
+    observations: Annotated[list[Observation], BeforeValidator(_list_of_objects)] = []
     camera: Path | None = None
     known_mask: Path | None = None
-    known_mask_label: int | None = None
-    known_mask_marks_the_region: bool = False
+    known_mask_label: int | None = Field(None, ge=-(1 << 63), lt=1 << 63)
+    known_mask_marks_the_region: Annotated[bool, BeforeValidator(_from_cell)] = False
     known_mask_clock: Literal["clip", "window"] | None = None
 
     @classmethod
@@ -82,8 +106,10 @@ class Fields(BaseModel):
                 error["type"]
             )
             raise BadRow(f"{'.'.join(map(str, steps))}: {problem or not_allowed(error, reprlib.repr)}") from None
-        if not fields.text:
+        if not fields.text.strip():
             raise BadRow("the row has no text, and H3 is conditioned on one; add a caption")
+        if len(fields.text) > _MOST_TEXT:
+            raise BadRow(f"the text has {len(fields.text):,} characters, over the {_MOST_TEXT:,} allowed; shorten it")
         if (count := len(fields.observations)) > MOST_REFERENCES:
             raise BadRow(
                 f"the row has {count} observations, and the checkpoint takes at most {MOST_REFERENCES}; remove some"
@@ -93,7 +119,11 @@ class Fields(BaseModel):
                 f"crop {row.fields['crop']} would make the camera's intrinsics wrong; remove `crop` or `camera`"
             )
         if fields.known_mask and fields.has_label_map != (fields.known_mask_label is not None):
-            remedy = "is a label map; add" if fields.has_label_map else "is no .npz label map; remove"
+            remedy = (
+                "is a label map; add"
+                if fields.has_label_map
+                else "is no label map; save it with numpy.savez, or remove"
+            )
             raise BadRow(f"known_mask {fields.known_mask!r} {remedy} `known_mask_label`")
         return fields
 

@@ -27,14 +27,13 @@ class Footage:
 
     @classmethod
     def of(cls, video: Video, frames: range, box: Box, canvas: Size, most: int) -> "Footage":
-        clip, timeline = Clip(video, frames, box), video.timeline
+        clip = Clip(video, frames, box)
         if len(video) == 1 or not frames:
-            return cls(clip, np.array(frames, int), canvas)
-        slots = (
-            clock.on_grid(len(frames), timeline.fps)
-            if timeline.constant
-            else clock.on_grid_at(clip.times, clip.duration)
-        )
+            slots = np.arange(len(frames))
+        elif video.timeline.constant:
+            slots = clock.on_grid(len(frames), video.fps)
+        else:
+            slots = clock.on_grid_at(clip.times, clip.duration)
         return cls(clip, frames.start + slots[:most], canvas)
 
     @property
@@ -45,10 +44,9 @@ class Footage:
     def latents(self) -> int:
         return 1 if self.still else clock.latent_count(len(self.slots))
 
-    def held(self, count: int) -> np.ndarray:
-        """So many slots, of which any past its end show its last frame."""
-        last = self.slots[-1] if len(self.slots) else max(0, self.clip.frames.stop - 1)
-        return np.append(self.slots, np.full(count, last))[:count]
+    def held(self, count: int, frame: int | None = None) -> np.ndarray:
+        """So many slots. Any past its end show `frame`, by default the last slot's."""
+        return np.append(self.slots, np.full(count, self.slots[-1] if frame is None else frame))[:count]
 
     def draw(self, *wanted: Sequence[int] | np.ndarray) -> list[np.ndarray]:
         """uint8 `[frames, height, width, 3]` for each list of frames. Each frame is decoded and resized once."""
@@ -114,11 +112,20 @@ class Target:
 
     def alongside(self, path: Path) -> Footage:
         """Another file over the same seconds and the same part of the picture. It may have no slot at all."""
-        video, frames = open_video(path, pixel_aspect=self.row.pixel_aspect), range(1)
-        if len(video) > 1:
-            frames = range(*map(video.timeline.nearest, (self.start, self._time(self.stretch.frames.stop))))
-        _refuse_cut_off(video, frames)
-        return Footage.of(video, frames, self.box_in((video.height, video.width)), self.footage.canvas, self.most)
+        video = open_video(path, pixel_aspect=self.row.pixel_aspect)
+        box, timeline, canvas = self.box_in((video.height, video.width)), video.timeline, self.footage.canvas
+        begin, end = map(self._time, (self.stretch.frames.start, self.stretch.frames.stop))
+        if len(video) == 1:
+            footage = Footage.of(video, range(1), box, canvas, self.most)
+        elif timeline.constant and self.stretch.video.timeline.constant:
+            frames = range(timeline.nearest(self.start), timeline.nearest(end))
+            footage = Footage.of(video, frames, box, canvas, self.most)
+        else:  # the frame nearest the start can be seconds from it, so the target's first frame sets the clock
+            slots = clock.on_grid_at(timeline.times - begin, min(end, video.duration) - begin)[: self.most]
+            frames = range(slots[0] if len(slots) else len(video), int(np.searchsorted(timeline.times, end)))
+            footage = Footage(Clip(video, frames, box), slots, canvas)
+        _refuse_cut_off(video, footage.clip.frames)
+        return footage
 
     def _time(self, frame: int) -> float:
         video = self.stretch.video

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 Size = tuple[int, int]
+LATENT = 16  # canvas pixels to the side of a latent's
 PATCH = 32  # canvas pixels to the side of one of the transformer's tokens
 MOST_ASPECT = 4
 

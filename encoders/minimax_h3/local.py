@@ -12,7 +12,7 @@ from latentmill.weights import WeightFile
 
 
 def local_copy(source: Path, weights: Sequence[WeightFile], parent: Path) -> Path:
-    """It is named for the files' hashes, so it is never out of date. If it cannot be made, the source will do."""
+    """It is named for the files' hashes, and checked against them. If it cannot be made, the source will do."""
     folder = parent / digest({file.name: file.sha256 for file in weights})[:16]
     unfinished = folder.with_suffix(".part")
     try:
@@ -20,7 +20,7 @@ def local_copy(source: Path, weights: Sequence[WeightFile], parent: Path) -> Pat
         with folder.with_suffix(".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
-                for name in (file.name for file in weights if not (folder / file.name).is_file()):
+                for name in (file.name for file in weights if not _holds(folder, file)):
                     (folder / name).parent.mkdir(parents=True, exist_ok=True)
                     sync(shutil.copyfile(source / name, unfinished))
                     unfinished.rename(folder / name)
@@ -32,3 +32,7 @@ def local_copy(source: Path, weights: Sequence[WeightFile], parent: Path) -> Pat
         )
         return source
     return folder
+
+
+def _holds(folder: Path, file: WeightFile) -> bool:
+    return (folder / file.name).is_file() and WeightFile.local(file.name, folder / file.name).sha256 == file.sha256

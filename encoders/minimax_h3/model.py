@@ -14,13 +14,14 @@ from encoders.minimax_h3.prompt import Prompter
 from encoders.minimax_h3.vae import Vae
 from latentmill.encoder import Staged
 from latentmill.member import Part
+from latentmill.weights import WeightFile, refuse_changed
 
 
 class Conditioner:
     max_batch = 1  # a row's tiles fill any card
 
-    def __init__(self, folder: Path, files: Sequence[str], options: Options, device: torch.device) -> None:
-        self._folder, self._files, self._options, self._device = folder, files, options, device
+    def __init__(self, folder: Path, weights: Sequence[WeightFile], options: Options, device: torch.device) -> None:
+        self._folder, self._weights, self._options, self._device = folder, weights, options, device
 
     @torch.no_grad()
     def encode(self, batch: Sequence[Staged]) -> list[Mapping[str, Part]]:
@@ -37,14 +38,19 @@ class Conditioner:
         dtype = torch.float16 if self._options.precision == "float16" else torch.float32
         gpu = self._device.type == "cuda"
         tiles = 4 if gpu and not self._options.cpu_offload else 1  # about 3 GB each
-        return Vae(self._folder, self._tensor_files("vae"), self._device, dtype, tiles, compiled=gpu)
+        vae = Vae(self._folder, self._tensor_files("vae"), self._device, dtype, tiles, compiled=gpu)
+        refuse_changed(self._weights)
+        return vae
 
     @cached_property
     def _prompter(self) -> Prompter:
-        return Prompter(self._folder, self._tensor_files("text_encoder"), self._device, self._options.cpu_offload)
+        prompter = Prompter(self._folder, self._tensor_files("text_encoder"), self._device, self._options.cpu_offload)
+        refuse_changed(self._weights)
+        return prompter
 
     def _tensor_files(self, component: str) -> list[str]:
-        return [name for name in self._files if name.startswith(f"{component}/") and name.endswith(".safetensors")]
+        names = (file.name for file in self._weights)
+        return [name for name in names if name.startswith(f"{component}/") and name.endswith(".safetensors")]
 
 
 def _bfloat16(tensor: torch.Tensor) -> np.ndarray:

@@ -9,16 +9,14 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from encoders.minimax_h3.fields import Fields
+from encoders.minimax_h3.framing import LATENT
 from latentmill.encoder import Entry, Recipe
 from latentmill.rows import Row
 from latentmill.settings import LocalPath, Settings
 
-_COMPRESSION = 16  # canvas pixels to the side of a latent's
-
 
 class OmniOptions(Settings):
-    to: LocalPath | None = Field(None, description="give the folder to write in")
+    to: LocalPath | None = Field(None, description="give the folder to write in, or none for the store")
 
 
 class Omni:
@@ -38,18 +36,16 @@ class Omni:
         """One index holds every row, since only one file can be replaced at a stroke."""
         with (folder / "index.00000.jsonl").open("w", encoding="utf-8") as index:
             for entry in entries:
-                fields, (_, latents, *sides) = Fields.of(entry.row), entry.shapes["target_latents"]
-                if not (entry.folder / entry.member).is_file():
-                    entry.read()  # says what to do
+                _, latents, *sides = entry.shapes["target_latents"]
                 if self.folder and not (folder / entry.member).exists():  # rows can share a member
                     _bring(entry, self.folder, folder / entry.member)
                 line = {
                     "id": entry.row.id,
                     "member": entry.member,
                     "latent_frames": latents,
-                    "canvas": [_COMPRESSION * side for side in sides],
-                    "source": fields.source,
-                    "observations": len(fields.observations),
+                    "canvas": [LATENT * side for side in sides],
+                    "source": str(entry.row.fields.get("source", "")),
+                    "observations": sum(name.startswith("observation_") for name in entry.shapes),
                 }
                 index.write(json.dumps(line, ensure_ascii=False) + "\n")
 

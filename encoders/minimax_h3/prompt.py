@@ -1,5 +1,6 @@
 """The prompt, by diffusers' own text blocks on the layers of Qwen3-VL that they read."""
 
+import copy
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -20,24 +21,36 @@ from encoders.minimax_h3.parts import Notes
 _FPS = clock.FPS / clock.TEXT_STRIDE
 
 
+class _FirstLayers:
+    """Qwen3-VL as far as the one hidden state that the blocks read. All of them would take 0.5 MB a token."""
+
+    dtype = torch.bfloat16
+
+    def __init__(self, folder: Path, paths: list[Path], device: torch.device, offload: bool) -> None:
+        self.config: Any = Qwen3VLConfig.from_pretrained(folder)
+        cut = copy.deepcopy(self.config)
+        cut.text_config.num_hidden_layers = TEXT_LAYERS
+        with init_empty_weights(include_buffers=False):
+            whole: Any = Qwen3VLForConditionalGeneration(cut)
+        whole.lm_head = whole.model.language_model.norm = torch.nn.Identity()
+        fill(whole, paths, self.dtype, torch.device("cpu") if offload else device)
+        # With `offload`, each layer's weights visit the device while it runs.
+        self._model = cpu_offload(whole.model, device) if offload else whole.model
+
+    def __call__(self, output_hidden_states: bool, logits_to_keep: int, **inputs: Any) -> Any:
+        return SimpleNamespace(hidden_states={TEXT_LAYERS: self._model(**inputs).last_hidden_state})
+
+
 class Prompter:
     def __init__(self, folder: Path, files: list[str], device: torch.device, offload: bool) -> None:
-        config: Any = Qwen3VLConfig.from_pretrained(folder / "text_encoder")
-        config.text_config.num_hidden_layers = TEXT_LAYERS
-        with init_empty_weights(include_buffers=False):
-            model: Any = Qwen3VLForConditionalGeneration(config)
-        model.lm_head = model.model.language_model.norm = torch.nn.Identity()
-        fill(model, [folder / name for name in files], torch.bfloat16, torch.device("cpu") if offload else device)
-        if offload:  # each layer's weights visit the device while it runs
-            cpu_offload(model, device)
         processor: Any = Qwen3VLProcessor.from_pretrained(folder / "processor")
         processor.video_processor.cap_pixels_per_frame = False  # transformers is changing the default
         # What the blocks ask of a pipeline. Only the frames that they would sample were decoded, hence the rate.
         self._pipeline = SimpleNamespace(
-            text_encoder=model,
+            text_encoder=_FirstLayers(folder / "text_encoder", [folder / name for name in files], device, offload),
             tokenizer=AutoTokenizer.from_pretrained(folder / "tokenizer", split_special_tokens=True),
             processor=processor,
-            text_encoder_layer=TEXT_LAYERS - 1,
+            text_encoder_layer=TEXT_LAYERS,
             text_tag=MINIMAX_H3_TEXT_TAG,
             video_tag=MINIMAX_H3_VIDEO_TAG,
             fps=_FPS,

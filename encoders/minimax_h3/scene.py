@@ -91,8 +91,8 @@ class Scene:
             elif frames is not None and (len(frames) != own or max(frames) >= self.target.footage.latents):
                 with self._blaming(number):
                     raise BadRow(
-                        f"frames is {list(frames)}, but it has {own} latents and the target "
-                        f'{self.target.footage.latents}; give a latent number of the target for each, or "all"'
+                        f"frames is {list(frames)}, but it must have a number below {self.target.footage.latents} "
+                        f'for each of the observation\'s latents ({own}); correct it, or write "all"'
                     )
             described.append({"frames": frames, "degree": observation.degree, "boxes": observation.boxes})
         stills = [footage.still for footage in self._observed.values()]
