@@ -1,5 +1,6 @@
-"""The two operations that take nearly all of a transformer's time, done the fastest way for each device."""
+"""The operations that take nearly all of a transformer's time, done the fastest way for each device."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,7 @@ class Kernels:
 
         def apply(x: Tensor) -> Tensor:
             y = F.linear(x.to(self.dtype), weight, bias)
-            return torch.ops.aten.gelu_(y, approximate=_APPROXIMATION[gelu]) if gelu else y
+            return _gelu(y, gelu) if gelu else y
 
         return apply
 
@@ -40,6 +41,14 @@ class Kernels:
         if self.device.type == "cpu":  # a head's rows lie 4 KiB apart, and would push each other out of the cache
             query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
         return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
+
+    def rms_norm(self, x: Tensor, scale: Tensor | None, eps: float) -> Tensor:
+        """In float32."""
+        if self.device.type != "cpu":
+            return F.rms_norm(x.float(), x.shape[-1:], scale, eps)
+        # On a CPU, torch's own makes a copy for each step.
+        y: Tensor = x * torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(eps).rsqrt_()
+        return y if scale is None else y.mul_(scale)
 
     def place(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         return tensor.to(self.device, dtype or self.dtype)
@@ -55,7 +64,7 @@ class FewCoreKernels(Kernels):
             y = x.new_empty(*x.shape[:-1], weight.shape[1])
             strassen.multiply(x.flatten(0, -2), weight, y.flatten(0, -2))
             y = y if bias is None else y.add_(bias)
-            return torch.ops.aten.gelu_(y, approximate=_APPROXIMATION[gelu]) if gelu else y
+            return _gelu(y, gelu) if gelu else y
 
         return apply
 
@@ -84,6 +93,17 @@ class OneDnnKernels(Kernels):
                     scores = _multiply(block, keys)
                     into.copy_(_multiply(torch.softmax(scores, -1, out=scores), values))
         return out
+
+
+def _gelu(x: Tensor, kind: Gelu) -> Tensor:
+    """Overwrites `x`."""
+    if kind == "tanh" and x.device.type == "cpu":  # (1 + tanh z) / 2 is sigmoid 2z, in under half the time
+        scale = 2 * math.sqrt(2 / math.pi)
+        for rows in x.view(-1, x.shape[-1]).split(64):  # they stay in the cache
+            rows.mul_(torch.addcmul(x.new_tensor(scale), rows, rows, value=0.044715 * scale).mul_(rows).sigmoid_())
+    else:
+        torch.ops.aten.gelu_(x, approximate=_APPROXIMATION[kind])
+    return x
 
 
 def _pack(weight: Tensor, rows: int) -> Tensor:

@@ -14,7 +14,7 @@ from latentmill.encoder import Staged
 from latentmill.member import Part
 
 # To one pass. A GPU needs about 2 GB for it. A CPU gains nothing from more.
-_PIXELS = {"cuda": 1 << 24, "cpu": 1 << 19}
+_PIXELS = {"cuda": 1 << 24, "cpu": 1 << 20}
 
 
 class Codes:

@@ -70,7 +70,7 @@ class Layer:
 
         def norm(scale: Tensor | None) -> Linear:
             scale = None if scale is None else scale.to(kernels.device)
-            return lambda x: F.rms_norm(x.float(), x.shape[-1:], scale, sizes.eps)
+            return lambda x: kernels.rms_norm(x, scale, sizes.eps)
 
         self._kernels, self._heads = kernels, (sizes.heads, -1)
         self._query, self._key = (kernels.linear(paired(f"{name}_proj.linear"), None) for name in "qk")
