@@ -96,12 +96,18 @@ def test_every_kind_of_row_equals_the_plain_blocks(h3, tiny_h3):
     ]
 
 
-def test_a_cropped_and_resized_row_is_close_to_the_blocks_on_pillows_pixels(h3, tiny_h3):
+def test_a_cropped_and_resized_row_has_pillows_pixels_and_the_blocks_tensors_of_them(h3, tiny_h3):
+    """In two steps, since one level in one pixel moves every rounding of a bfloat16 prompt."""
     a, depth = noise(h3, "a.mov", 22, 120, 200), noise(h3, "depth.mov", 22, 60, 100)
-    h3.list(ROW | {"crop": [20, 180, 10, 100], "observations": [{"media": "depth.mov", "frames": "all"}]}), h3.mill()
-    target, seen = (stock.video(stock.on_canvas(x, (64, 96))) for x in (a[:, 10:100, 32:167], depth[:, 5:50, 16:84]))
-    for name, theirs in stock.stock_tensors(plain(tiny_h3), "a dog", target, [seen]).items():
-        assert error(h3.open()["a"].tensors[name].float(), theirs.float()) < 0.01, name
+    row = ROW | {"crop": [20, 180, 10, 100], "observations": [{"media": "depth.mov", "frames": "all"}]}
+    h3.list(row), h3.mill()
+    encoder, files = h3.load().encoders["enc"].encoder, {name: h3.folder / name for name in ("a.mov", "depth.mov")}
+    pixels = list(encoder.prepare(Row(row), files, ["target", "observation_0"]).arrays.values())
+    for ours, cut in zip(pixels, (a[:, 10:100, 32:167], depth[:, 5:50, 16:84]), strict=True):
+        off = np.abs(ours.astype(int) - stock.on_canvas(cut, (64, 96)))
+        assert off.max() <= 1 and off.mean() < 0.002
+    target, seen = map(stock.video, pixels)
+    assert_equal(h3.open()["a"].tensors, stock.stock_tensors(plain(tiny_h3), "a dog", target, [seen]))
 
 
 def test_an_edit_runs_only_the_model_that_it_concerns(h3, work):
