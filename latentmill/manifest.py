@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from latentmill.files import File
 from latentmill.rows import Row
+from latentmill.tables import open_parquet
 
 # Each row as listed. `id` is null for a line that could not be read, `source` (the file that lists
 # the row) in a folder, and `line` in a folder or an archive.
@@ -119,7 +120,7 @@ class Manifest:
 
     @classmethod
     def from_bytes(cls, data: bytes, columns: Sequence[str] | None = None) -> "Manifest":
-        summary, table = Summary.from_bytes(data), pq.ParquetFile(pa.BufferReader(data)).read(columns)
+        summary, table = Summary.from_bytes(data), open_parquet(data).read(columns)
         return cls(table, summary.begun, summary.list_number, summary.list_digest)
 
     def to_bytes(self) -> bytes:

@@ -149,7 +149,8 @@ def test_csv_and_parquet_give_the_same_member_as_json(h3):
     assert h3.mill() == counts(encoded=1)
     path = h3.open()["a"].path
     pd.DataFrame([row]).to_parquet(h3.folder / "a.parquet")
-    pd.DataFrame([row | {"observations": json.dumps(observations)}]).to_csv(h3.folder / "a.csv", index=False)
+    sheet = pd.DataFrame([row | {"observations": json.dumps(observations)}])
+    sheet.rename(columns=lambda name: name.replace("_", " ").title()).to_csv(h3.folder / "a.csv", index=False)
     for h3.set["samples"] in "a.parquet", "a.csv":
         assert h3.mill() == counts(reused=1) and h3.open()["a"].path == path
 

@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from latentmill.errors import BadRow
+from latentmill.lists.columns import plain
 from latentmill.rows import Row
 from latentmill.settings import Settings, not_allowed
 
@@ -91,14 +92,14 @@ class Fields(BaseModel):
     observations: Annotated[list[Observation], BeforeValidator(_list_of_objects)] = []
     camera: Path | None = None
     known_mask: Path | None = None
-    known_mask_label: int | None = Field(None, ge=-(1 << 63), lt=1 << 63)
+    known_mask_label: Annotated[int | None, BeforeValidator(_from_cell)] = Field(None, ge=-(1 << 63), lt=1 << 63)
     known_mask_marks_the_region: Annotated[bool, BeforeValidator(_from_cell)] = False
     known_mask_clock: Literal["clip", "window"] | None = None
 
     @classmethod
     def of(cls, row: Row) -> "Fields":
         try:
-            fields = cls.model_validate(row.fields)
+            fields = cls.model_validate(own_fields(row))
         except ValidationError as errors:
             error = errors.errors()[0]
             steps = [*error["loc"], *([error["ctx"]["name"]] if error["type"] == "unknown" else [])]
@@ -134,3 +135,12 @@ class Fields(BaseModel):
     @property
     def mask_clock(self) -> str:
         return self.known_mask_clock or ("clip" if self.has_label_map or self.known_mask_marks_the_region else "window")
+
+
+_NAMES = {plain(name): name for name in Fields.model_fields}
+
+
+def own_fields(row: Row) -> dict[str, Any]:
+    """A column may be called `Known Mask`, as with the fields of every row. The exact name wins."""
+    named = {_NAMES[plain(column)]: value for column, value in row.fields.items() if plain(column) in _NAMES}
+    return named | {name: row.fields[name] for name in named if name in row.fields}

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
+from encoders.minimax_h3.fields import own_fields
 from encoders.minimax_h3.framing import LATENT
 from latentmill.encoder import Entry, Recipe
 from latentmill.rows import Row
@@ -44,7 +45,7 @@ class Omni:
                     "member": entry.member,
                     "latent_frames": latents,
                     "canvas": [LATENT * side for side in sides],
-                    "source": str(entry.row.fields.get("source", "")),
+                    "source": str(own_fields(entry.row).get("source", "")),
                     "observations": sum(name.startswith("observation_") for name in entry.shapes),
                 }
                 index.write(json.dumps(line, ensure_ascii=False) + "\n")

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from latentmill.archives.formats import CHUNK, CutOff, Found, Tar, Zip, blaming_the_archive, open_archive
 from latentmill.errors import BadRow
 from latentmill.limits import MAX_LINE_BYTES
+from latentmill.tables import open_parquet
 
 _SHORT_TEXT = 1 << 16
 _MOST_LINKS = 40  # in a chain, as in Linux
@@ -74,7 +75,7 @@ class Listing:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Listing":
-        table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
+        table = open_parquet(data, checksums=True).read()
         names, *columns = (column.to_pylist() for column in table.columns)
         return cls(
             dict(zip(names, map(Entry, *columns), strict=True)), table.schema.metadata[b"damage"].decode() or None

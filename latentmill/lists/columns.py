@@ -39,27 +39,27 @@ class Columns:
 
     def check_seen(self) -> list[str]:
         """After all records: refuse a named column that none had, and warn of one that seems to trim."""
-        seen, taken = set(map(_plain, self.seen)), set(map(_plain, self._named.values()))
+        seen, taken = set(map(plain, self.seen)), set(map(plain, self._named.values()))
         for field, column in self._named.items():
-            if seen and _plain(column) not in seen:
+            if seen and plain(column) not in seen:
                 raise UsageError(
                     f"`columns` names {column!r} as the {field}, but no record has it; {suggest(column, self.seen)}"
                 )
-        idle = [name for name in _TRIM_NOTHING if _plain(name) in seen - taken]
+        idle = [name for name in _TRIM_NOTHING if plain(name) in seen - taken]
         return [f"the column {name!r} trims nothing; start, start_frame and end_frame do" for name in idle]
 
     def _candidates(self, columns: tuple[str, ...]) -> Mapping[str, list[str]]:
         """For each field, the columns that could be it. `columns` wins over its own name, and that over an alias."""
-        taken = set(map(_plain, self._named.values()))
+        taken = set(map(plain, self._named.values()))
 
         def called(names: Collection[str]) -> list[str]:
-            return [column for column in columns if _plain(column) in names]
+            return [column for column in columns if plain(column) in names]
 
         def free(field: str) -> list[str]:
-            return called({_plain(field)} - taken) or called(set(map(_plain, ALIASES[field])) - taken)
+            return called({plain(field)} - taken) or called(set(map(plain, ALIASES[field])) - taken)
 
         found = {
-            field: called({_plain(self._named[field])}) if field in self._named else free(field) for field in ALIASES
+            field: called({plain(self._named[field])}) if field in self._named else free(field) for field in ALIASES
         }
         return {field: candidates for field, candidates in found.items() if candidates}
 
@@ -71,6 +71,7 @@ def rivals(field: str, candidates: Iterable[str]) -> str:
     )
 
 
-def _plain(column: str) -> str:
+@lru_cache(1024)
+def plain(column: str) -> str:
     """`End Frame` and `endFrame` are `end_frame`, but `_id` is not `id`."""
     return re.sub(r"(?<=[a-z])[ _-](?=[a-z])", "", column.strip().lower())

@@ -19,6 +19,7 @@ from latentmill.lists.videos import VIDEO_SUFFIXES
 from latentmill.media_root import MediaRoot
 from latentmill.store import SetFolder
 from latentmill.store.layout import to_json
+from latentmill.tables import open_parquet
 
 if TYPE_CHECKING:
     from latentmill.config import SetSettings
@@ -54,7 +55,7 @@ class SampleList:
 
     @cached_property
     def _file(self) -> pq.ParquetFile:
-        return pq.ParquetFile(pa.BufferReader(self.data))
+        return open_parquet(self.data)
 
 
 def newest_version(folder: SetFolder) -> ListVersion | None:
