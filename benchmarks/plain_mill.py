@@ -1,6 +1,7 @@
 """The shard loop called from Python, without Dagster. It also runs from a checkout that is not installed."""
 
 import json
+import threading
 import time
 from contextlib import closing
 
@@ -16,19 +17,18 @@ from latentmill.store import Store
 ENCODERS = {"vjepa2": lambda: VJepa2, "shadow": lambda: Shadow, "minimax_h3": lambda: MiniMaxH3}
 
 
-class Clock(Progress):
-    """Notes the time and the device's busy seconds once the first batch is done, and so the model is warm."""
-
-    warm = None
-
-    def show(self, label, done, total):
-        if not self.warm and crew.devices.busy_seconds:
-            self.warm = time.perf_counter(), crew.devices.busy_seconds
+def note_first_batch():
+    """The time and the busy seconds as it ends, when the model is warm. Any later, and a batch would be under way."""
+    while not (busy := crew.devices.busy_seconds):
+        time.sleep(0.005)
+    warm.extend([time.perf_counter(), busy])
 
 
-config, clock = load_config(config_path(), ENCODERS), Clock()
+config, warm = load_config(config_path(), ENCODERS), []
 [asset] = config.assets
-with closing(Crew(config, asset.encoder, clock)) as crew:
-    list(Mill(Store.at(config.store), asset, crew, RunOptions(), clock).run(range(asset.settings.shards)))
-    if clock.warm:
-        print(json.dumps({"busy": (crew.devices.busy_seconds - clock.warm[1]) / (time.perf_counter() - clock.warm[0])}))
+with closing(Crew(config, asset.encoder, Progress())) as crew:
+    crew.start(asset.encoder.contract())
+    threading.Thread(target=note_first_batch, daemon=True).start()
+    list(Mill(Store.at(config.store), asset, crew, RunOptions(), Progress()).run(range(asset.settings.shards)))
+    if warm:
+        print(json.dumps({"busy": (crew.devices.busy_seconds - warm[1]) / (time.perf_counter() - warm[0])}))
