@@ -12,19 +12,22 @@ class Bands:
 
     def __init__(self, weights: np.ndarray) -> None:
         self._lines, self._dtype = len(weights), weights.dtype
-        bands = np.split(weights, range(_BAND, len(weights), _BAND))
-        self._bands = [(span(band), np.ascontiguousarray(band[:, span(band)])) for band in bands]
+        self._bands = []
+        for first in range(0, len(weights), _BAND):
+            lines = slice(first, first + _BAND)
+            read = span(weights[lines])
+            self._bands.append((lines, read, np.ascontiguousarray(weights[lines, read])))
 
     def __matmul__(self, pixels: np.ndarray) -> np.ndarray:
         out = np.empty((self._lines, pixels.shape[1]), self._dtype)
-        for number, (read, band) in enumerate(self._bands):
-            np.matmul(band, pixels[read], out=out[number * _BAND :][:_BAND])
+        for lines, read, band in self._bands:
+            np.matmul(band, pixels[read], out=out[lines])
         return out
 
     def each(self, pixels: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """The product a few lines at a time, so that what is done to them next finds them in the cache."""
-        for number, (read, band) in enumerate(self._bands):
-            yield slice(number * _BAND, (number + 1) * _BAND), band @ pixels[read].astype(self._dtype)
+        for lines, read, band in self._bands:
+            yield lines, band @ pixels[read].astype(self._dtype)
 
 
 def span(weights: np.ndarray) -> slice:

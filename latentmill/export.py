@@ -98,6 +98,7 @@ def _in_order(
     stored: ContractFolder, status: Status, expected: int, named: NamedExport, path: Path
 ) -> Generator[Entry, None, None]:
     """Sorted on disk, so that memory follows a shard and not the set."""
+    folder = Path(stored.storage.locate(stored.path))
     try:
         with closing(sqlite3.connect(path)) as index:
             index.execute("pragma journal_mode = off")
@@ -108,18 +109,20 @@ def _in_order(
             if expected:
                 raise _overtaken()
             for _, *values in index.execute("select * from rows order by id"):
-                yield _entry(stored, _Line(*values))
+                yield _entry(stored, folder, _Line(*values))
     except sqlite3.OperationalError as error:
         raise MachineFault(f"sorting the rows in {path.parent} failed ({error}); export again") from None
 
 
-def _entry(stored: ContractFolder, line: _Line) -> Entry:
+def _entry(stored: ContractFolder, folder: Path, line: _Line) -> Entry:
     """A format that only names or links a member never reads it, so one that is gone or cut off is caught here."""
-    folder, read = Path(stored.storage.locate(stored.path)), partial(stored.member_of, line.id, line.member)
-    path = Path(stored.storage.locate(stored.member_name(line.member)))
-    if not path.is_file() or path.stat().st_size != line.bytes:
+    name, read = stored.member_name(line.member), partial(stored.member_of, line.id, line.member)
+    entry = Entry(
+        Row(json.loads(line.row)), json.loads(line.shapes), folder, name.removeprefix(f"{stored.path}/"), read
+    )
+    if not (path := folder / entry.member).is_file() or path.stat().st_size != line.bytes:
         read()
-    return Entry(Row(json.loads(line.row)), json.loads(line.shapes), folder, str(path.relative_to(folder)), read)
+    return entry
 
 
 def _insert(index: sqlite3.Connection, format: Export, line: _Line) -> None:

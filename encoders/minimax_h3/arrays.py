@@ -1,6 +1,5 @@
 """Reading a row's .npz files, of which nothing is believed."""
 
-import errno
 import lzma
 import zipfile
 import zlib
@@ -14,6 +13,7 @@ from typing import IO
 
 import numpy as np
 
+from latentmill.archives.formats import is_the_machines_fault
 from latentmill.errors import BadRow
 from latentmill.limits import MAX_PIXELS
 
@@ -60,7 +60,7 @@ def open_arrays(path: Path, needed: Sequence[str], optional: Sequence[str] = ())
                 raise BadRow(f"it has no {name}, only {', '.join(names[:10]) or 'nothing'}; save it under that name")
             yield {name: _array(name, archive) for name in (*needed, *optional) if name in names}
     except _DAMAGE as error:
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # a seek to nowhere gives that
+        if is_the_machines_fault(error):
             raise
         raise BadRow(f"it is not a whole .npz file ({error}); save it again with numpy.savez") from None
 

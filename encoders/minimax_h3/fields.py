@@ -2,7 +2,6 @@
 
 import json
 import reprlib
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -19,6 +18,7 @@ from pydantic import (
 
 from latentmill.errors import BadRow
 from latentmill.lists.columns import plain
+from latentmill.lists.fields import from_cell
 from latentmill.rows import Row
 from latentmill.settings import Settings, not_allowed
 
@@ -26,16 +26,8 @@ MOST_VIDEOS, MOST_IMAGES, MOST_REFERENCES = 3, 9, 12
 _MOST_TEXT = 100_000  # characters; a prompt that no card can hold would stop every run
 
 
-def _from_cell(value: Any) -> Any:
-    """A list or a number as a CSV cell holds it."""
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
-
-
 def _list_of_objects(value: Any) -> Any:
-    if (value := _from_cell(value)) is None:
+    if (value := from_cell(value)) is None:
         return []
     if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
         raise ValueError('it should be JSON with double quotes, such as [{"media": "a.png"}]')
@@ -75,7 +67,7 @@ class Observation(Settings):
     @classmethod
     def _name_every_choice(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         try:
-            return handler(_from_cell(value))  # Parquet cannot mix "all" and lists in a column, so both are text
+            return handler(from_cell(value))  # Parquet cannot mix "all" and lists in a column, so both are text
         except ValidationError:
             raise ValueError('it should be "all", a list of the target\'s latent numbers, or null') from None
 
@@ -92,8 +84,8 @@ class Fields(BaseModel):
     observations: Annotated[list[Observation], BeforeValidator(_list_of_objects)] = []
     camera: Path | None = None
     known_mask: Path | None = None
-    known_mask_label: Annotated[int | None, BeforeValidator(_from_cell)] = Field(None, ge=-(1 << 63), lt=1 << 63)
-    known_mask_marks_the_region: Annotated[bool, BeforeValidator(_from_cell)] = False
+    known_mask_label: Annotated[int | None, BeforeValidator(from_cell)] = Field(None, ge=-(1 << 63), lt=1 << 63)
+    known_mask_marks_the_region: Annotated[bool, BeforeValidator(from_cell)] = False
     known_mask_clock: Literal["clip", "window"] | None = None
 
     @classmethod

@@ -102,6 +102,11 @@ def open_archive(path: Path) -> Zip | Tar:
     return Zip(path) if path.suffix.lower() == ".zip" else Tar(path)
 
 
+def is_the_machines_fault(error: Exception) -> bool:
+    """While reading an archive. A damaged one can also give an OSError: with no number, or from a seek to nowhere."""
+    return isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+
+
 @contextmanager
 def blaming_the_archive(what: str) -> Iterator[None]:
     try:
@@ -114,7 +119,7 @@ def blaming_the_archive(what: str) -> Iterator[None]:
         why = "is encrypted" if "password" in str(error) else f"cannot be unpacked ({error})"
         raise BadRow(f"{what} {why}; pack it again as a plain zip or tar") from None
     except (*_DAMAGE, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        if is_the_machines_fault(error):
             raise
         why = str(error).partition("\n")[0].rstrip(":")
         raise BadRow(f"{what} is damaged or cut off ({why}); copy the archive again") from None

@@ -86,10 +86,16 @@ def _whole(name: str, value: Any) -> int:
     return int(number)
 
 
-def _crop(name: str, value: Any) -> list[int]:
-    if isinstance(value, str):  # as it stays when a CSV file is converted
+def from_cell(value: Any) -> Any:
+    """A list or a number that is text, as in a CSV file or a list converted from one."""
+    if isinstance(value, str):
         with suppress(ValueError, RecursionError):
-            value = json.loads(value)
+            return json.loads(value)
+    return value
+
+
+def _crop(name: str, value: Any) -> list[int]:
+    value = from_cell(value)
     if isinstance(value, list) and len(value) == 4:
         x0, x1, y0, y1 = (_whole(f"a side of crop {reprlib.repr(value)}", side) for side in value)
         if x0 < x1 and y0 < y1:
