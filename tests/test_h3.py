@@ -279,14 +279,17 @@ def test_the_omni_index_names_each_current_member(h3, monkeypatch, where):
 
 @pytest.mark.slow
 def test_the_released_canvas_equals_the_plain_blocks(h3):
-    """28 tiles to a chunk. The clip is resized, so a few pixels are one level from Pillow's."""
+    """28 tiles a chunk. The second row is resized, so its pixels may be one level from Pillow's."""
     write_pipeline(h3.folder / "model", full_canvas=True)
-    a = stock.video(stock.on_canvas(noise(h3, "a.mov", 22, 108, 192)[:, :, 1:190], (768, 1344)))
+    a, b, still = noise(h3, "a.mov", 22, 768, 1344), noise(h3, "b.mov", 22, 108, 192), noise(h3, "c.png", 1, 768, 1344)
     h3.options["model"] = "model"
-    h3.list(ROW)
-    assert h3.run() == counts(encoded=1)
-    for name, theirs in stock.stock_tensors(stock.load(h3.folder / "model"), "a dog", a).items():
-        assert error(h3.open()["a"].tensors[name].float(), theirs.float()) <= (0.01 if "latents" in name else 0)
+    h3.list(ROW | {"observations": [{"media": "c.png", "frames": [0]}]}, ROW | {"id": "b", "target": "b.mov"})
+    assert h3.run() == counts(encoded=2)
+    pipeline = stock.load(h3.folder / "model")
+    theirs = stock.stock_tensors(pipeline, "a dog", stock.video(a), [stock.video([still] * 13)])
+    assert_equal(h3.open()["a"].tensors, theirs | {"observation_0_latents": theirs["observation_0_latents"][:, :1]})
+    theirs = stock.stock_tensors(pipeline, "a dog", stock.video(stock.on_canvas(b[:, :, 1:190], (768, 1344))))
+    assert error(h3.open()["b"].tensors["target_latents"].float(), theirs["target_latents"].float()) < 0.01
 
 
 @pytest.mark.slow

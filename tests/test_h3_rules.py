@@ -226,6 +226,7 @@ def test_a_clip_mask_takes_the_crop_and_holds_its_last_frame(folder):
     row = {"crop": [48, 96, 32, 64], "known_mask_marks_the_region": "1.0", "observations": "null"}
     for mask in {"known_mask": "mask.mov"}, {"known_mask": "mask.npz", "known_mask_label": "7"}:
         assert hidden(folder, **row, **mask) == [[k, 0, 0] for k in range(6, 12)]
+    row["known_mask_marks_the_region"] = "true"
     write_clip(folder / "clip.mov", 60, rate=24, size=(96, 64))
     for name in "mask.mov", "mask.png":
         assert hidden(folder, **row, known_mask=name, start=1.5) == [[k, 0, 0] for k in range(7)]
@@ -290,6 +291,7 @@ def observing(*media, **fields):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
+        ({"text": ""}, "has no text"),
         ({"text": " "}, "has no text"),
         ({"text": "a" * 100_001}, "has 100,001 characters"),
         ({"observations": '[{"media": "still.png", "boxes": [NaN]}]'}, "boxes: [nan] is not allowed"),
