@@ -16,9 +16,12 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
-# Needs chromium and ffmpeg on the PATH, and downloads the real weights.
-test-slow: $(INSTALLED)
+# Needs chromium, ffmpeg and micromamba on the PATH, and downloads the real weights.
+test-slow: $(INSTALLED) build/minio
 	$(BIN)/pytest -q -m slow --durations 10
+
+build/minio:
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge minio-server
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

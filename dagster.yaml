@@ -5,9 +5,8 @@ telemetry:
 nux:
   enabled: false
 
-# The runs of backfills take turns, since each uses all of this machine's devices.
+# Runs that encode take turns, since each uses all of this machine's devices.
 concurrency:
-  runs:
-    tag_concurrency_limits:
-      - key: dagster/backfill
-        limit: 1
+  pools:
+    granularity: run
+    default_limit: 1

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from assets.checks import Checks, check_specs
 from assets.materializations import materialization
-from assets.partitions import backfill_policy, shard_number, shard_partitions
+from assets.partitions import backfill_policy, shard_partitions, shards_of_run
 from assets.steps import RETRIES, plain, retrying_faults
 from latentmill.config import Asset
 from latentmill.errors import blaming_the_settings
@@ -17,12 +17,16 @@ from latentmill.manifest import shard_name
 from latentmill.mill import Mill, RunOptions
 from resources import encoder_key
 
+POOL = "latentmill_devices"
+
 
 class RunConfig(dg.Config):
     limit: int | None = Field(None, description="Stop after encoding this many rows.")
     max_seconds: float | None = Field(None, description="Take no new row after this long.")
     retry_failed: bool = Field(False, description="Try failed rows now, whether or not they are due.")
     allow_shrink: bool = Field(False, description="Accept a list that lost more than half its rows.")
+    changes_only: bool = Field(False, description="Look only at new, changed and due rows, as the sensor's runs do.")
+    unattended: bool = Field(False, description="Stop if the encoder's contract has changed since the last run.")
 
 
 def samples_asset(asset: Asset) -> dg.AssetSpec:
@@ -30,12 +34,16 @@ def samples_asset(asset: Asset) -> dg.AssetSpec:
         [asset.set, "samples"],
         description="The list of videos.",
         group_name=plain(asset.set),
-        metadata={"path": dg.MetadataValue.path(asset.settings.samples)},
+        metadata={"path": dg.MetadataValue.path(asset.settings.samples.address)},
     )
 
 
 def encoded_key(asset: Asset) -> dg.AssetKey:
     return dg.AssetKey([asset.set, asset.encoder.name])
+
+
+def op_name(asset: Asset) -> str:
+    return plain(f"{asset.set}__{asset.encoder.name}")
 
 
 def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
@@ -55,17 +63,18 @@ def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
     )
 
     @dg.multi_asset(
-        name=plain(f"{asset.set}__{asset.encoder.name}"),
+        name=op_name(asset),
         specs=[spec],
         check_specs=check_specs(key, shards),
         can_subset=True,
         backfill_policy=backfill_policy(asset.settings.shards_per_run),
         retry_policy=RETRIES,
+        pool=POOL,
         required_resource_keys={"store", "progress", crew_key},
     )
     def encode(context: dg.AssetExecutionContext, config: RunConfig) -> Iterator[Any]:
         store, progress, crew = (getattr(context.resources, name) for name in ("store", "progress", crew_key))
-        unjudged = _shards_of(context, shards)
+        unjudged = list(shards_of_run(context.run.tags, shards))
         with retrying_faults(context, str(asset)):
             checks = Checks(context, key, asset, store.set(asset.set))
             if key in context.selected_asset_keys:
@@ -82,10 +91,3 @@ def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
             yield from checks.conclude(unjudged)
 
     return encode
-
-
-def _shards_of(context: dg.AssetExecutionContext, shards: int) -> list[int]:
-    if not (context.has_partition_key or context.has_partition_key_range):
-        return list(range(shards))
-    span = context.partition_key_range
-    return list(range(shard_number(span.start), shard_number(span.end) + 1))

@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from latentmill.mill import Report
+from latentmill.ledger import Report
 
 
 def materialization(key: dg.AssetKey, partition: str, report: Report) -> dg.AssetMaterialization:

@@ -1,5 +1,8 @@
 """What every step has in common: its name, and which of its errors are worth another try."""
 
+import multiprocessing
+import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,11 +19,14 @@ class _Stopped(dg.DagsterError, KeyboardInterrupt):
 
 @contextmanager
 def retrying_faults(context: dg.AssetExecutionContext, label: str) -> Iterator[None]:
+    in_own_process = not context.get_step_execution_context().retry_mode.enabled
+    if in_own_process and (run_process := multiprocessing.parent_process()):
+        threading.Thread(target=_die_with, args=[run_process], daemon=True).start()
     try:
         yield
     except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError) as interrupt:
         # A step in a process of its own may have been pre-empted. In the run's process, the signal is the user's.
-        if context.get_step_execution_context().retry_mode.enabled:
+        if not in_own_process:
             raise _Stopped from interrupt
         raise
     except (MachineFault, OSError) as fault:
@@ -30,6 +36,12 @@ def retrying_faults(context: dg.AssetExecutionContext, label: str) -> Iterator[N
     except LatentmillError as error:
         metadata = {"usage": isinstance(error, UsageError)}
         raise dg.Failure(str(error), metadata, allow_retries=False) from None
+
+
+def _die_with(process: multiprocessing.process.BaseProcess) -> None:
+    """Or a step whose run was killed would go on unseen, and keep the devices from the next."""
+    process.join()
+    os._exit(1)
 
 
 def plain(name: str) -> str:

@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,11 +15,13 @@ from latentmill.contract import Contract
 from latentmill.encoder import Encoder, Export, Registry
 from latentmill.errors import UsageError, suggest
 from latentmill.limits import MAX_SHARDS
+from latentmill.locations import Location
 from latentmill.rows import ALIASES
-from latentmill.settings import Duration, LocalPath, Settings, SettingsFile
+from latentmill.settings import AnyPath, Duration, LocalPath, Settings, SettingsFile, duration
 
 FILE_NAME = "latentmill.yaml"
 VARIABLE = "LATENTMILL_CONFIG"
+TICK = timedelta(seconds=30)
 
 
 def _name(name: str) -> str:
@@ -36,19 +40,39 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_list), Field(min_length=1
 
 
 class SetSettings(Settings):
-    samples: LocalPath
+    samples: AnyPath
     encoders: Names
     shards: int = Field(8, ge=1, le=MAX_SHARDS)
     shards_per_run: int | None = Field(None, ge=1)
     max_failed_fraction: float = Field(0.01, ge=0, le=1)
     retry_after: Duration = Field("24h")  # type: ignore[assignment]
+    watch: timedelta | None = None  # between two looks at the list
+    schedule: str | None = None
+    priority: int = 0
     max_seconds: float | None = Field(None, gt=0)
-    media_root: LocalPath | None = None
-    annotations: LocalPath | None = None
+    media_root: AnyPath | None = None
+    annotations: AnyPath | None = None
     columns: dict[str, str] = Field({})
     encoding: str = "utf-8"
     pixel_aspect: Literal["apply", "ignore"] = "apply"
     exports: tuple[dict[str, Any], ...] = ()
+
+    @field_validator("watch", mode="before")
+    @classmethod
+    def _interval(cls, value: Any) -> timedelta | None:
+        if (word := str(value).lower()) in ("true", "yes", "on", "false", "no", "off", "none"):
+            return TICK if word in ("true", "yes", "on") else None
+        with suppress(ValueError):
+            if (interval := duration(value)).total_seconds() >= 1:
+                return interval
+        raise ValueError("it must be true, false, or the time between two looks at the list, such as 10s or 5m")
+
+    @field_validator("schedule")
+    @classmethod
+    def _cron(cls, text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(r"@[a-z]+|(\S+ ){4}\S+", text := " ".join(text.split())):
+            raise ValueError('it must be the five fields of cron, such as "0 2 * * *" for 02:00 UTC')
+        return text
 
     @field_validator("encoding")
     @classmethod
@@ -73,18 +97,19 @@ class ScratchSettings(Settings):
 
 
 class _File(Settings):
-    store: LocalPath
+    store: AnyPath
     devices: Names = ("auto",)
+    hang_after: Duration = Field("30m", gt=timedelta(0))  # type: ignore[assignment]
     scratch: ScratchSettings = ScratchSettings()
     encoders: dict[Name, dict[str, Any]]
     sets: dict[Name, SetSettings]
 
     @field_validator("store")
     @classmethod
-    def _not_a_file(cls, path: Path) -> Path:
-        if path.is_file():
+    def _not_a_file(cls, store: Location) -> Location:
+        if Path(store.address).is_file():
             raise ValueError("it is a file, and it must be a folder")
-        return path
+        return store
 
     @field_validator("devices")
     @classmethod
@@ -141,19 +166,21 @@ class Asset:
 @dataclass(frozen=True)
 class Config:
     path: Path
-    store: Path
+    store: Location
     devices: tuple[str, ...]
+    hang_after: timedelta
     scratch: ScratchSettings
     encoders: Mapping[str, NamedEncoder]
     assets: tuple[Asset, ...]
 
     def select(self, target: str | None) -> list[Asset]:
-        """The assets that `SET` or `SET/ENCODER` names, or all; those of one encoder together."""
+        """The assets that `SET` or `SET/ENCODER` names, or all; those of one encoder together, and by priority."""
         chosen = [asset for asset in self.assets if target is None or target.rstrip("/") in (asset.set, str(asset))]
         if target is not None and not chosen:
             names = {name for asset in self.assets for name in (asset.set, str(asset))}
             raise UsageError(f"{self.path.name} has no set or asset {target!r}; {suggest(target, names)}")
-        return sorted(chosen, key=lambda asset: list(self.encoders).index(asset.encoder.name))
+        order = list(self.encoders)
+        return sorted(chosen, key=lambda asset: (order.index(asset.encoder.name), -asset.settings.priority))
 
 
 def config_path(given: str | Path | None = None) -> Path:
@@ -175,7 +202,9 @@ def load_config(path: Path, registry: Registry) -> Config:
         used = {name: encoders[name] for name in set_settings.encoders}
         exports = _exports(file, set_name, set_settings, used)
         assets += [Asset(set_name, set_settings, used[name], tuple(exports[name].values())) for name in used]
-    return Config(path, settings.store, settings.devices, settings.scratch, encoders, tuple(assets))
+    return Config(
+        path, settings.store, settings.devices, settings.hang_after, settings.scratch, encoders, tuple(assets)
+    )
 
 
 def _encoder(file: SettingsFile, name: str, values: dict[str, Any], registry: Registry) -> NamedEncoder:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentmill.ahead import ahead
 from latentmill.contract import Contract
 from latentmill.errors import NotReady, suggest
 from latentmill.lists.versions import newest_version
@@ -119,7 +120,7 @@ def open(
         )
 
     folder, shards = asset.under(chosen), latest.shards if so_far else completed[chosen]
-    manifests = [folder.manifest(shard, shards, _COLUMNS) for shard in range(shards)]
+    manifests = list(ahead(lambda shard: folder.manifest(shard, shards, _COLUMNS), range(shards)))
     if not (terms := folder.contract()) or not (so_far or all(manifests)):
         raise NotReady(f"files are missing from {root.storage.locate(folder.path)}; `latentmill run` writes them again")
     table = _together(

@@ -1,5 +1,6 @@
 """The devices of a run: a worker each, all drawing batches from one queue."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from functools import partial
 from latentmill import on_device
 from latentmill.config import NamedEncoder
 from latentmill.contract import Contract
-from latentmill.errors import MachineFault, RowError
+from latentmill.errors import Crash, MachineFault, RowError
 from latentmill.member import Part
 from latentmill.progress import Progress
 from latentmill.scratch import Parcel
@@ -18,6 +19,7 @@ from latentmill.weights import download
 from latentmill.worker import Worker
 
 _LANES = 2  # batches at a device: one being encoded, and one on its way in
+_CALM = 256  # sound batches, after which a batch that was made smaller may double again
 
 
 @dataclass(frozen=True)
@@ -29,19 +31,30 @@ class Encoded:
 
 @dataclass(eq=False)
 class _Device:
+    name: str
     worker: Worker
     max_batch: int
     environment: Mapping[str, str]
     batches: int = 0
 
 
-class Devices:
-    """Each row that arrives starts one more device, until all run. A model stays until `close`."""
+@dataclass(frozen=True)
+class _Job:
+    parcel: Parcel
+    device: str | None  # the only one that may take it
+    future: Future[Encoded]
 
-    def __init__(self, encoder: NamedEncoder, contract: Contract, names: tuple[str, ...], progress: Progress) -> None:
+
+class Devices:
+    """Each row that arrives starts one more device, until all run. A model stays until `close`, or a crash."""
+
+    def __init__(
+        self, encoder: NamedEncoder, contract: Contract, names: tuple[str, ...], patience: float, progress: Progress
+    ) -> None:
         self._encoder, self._contract, self._setting, self._progress = encoder, contract, names, progress
-        self._changed = threading.Condition()
-        self._queue: deque[tuple[Parcel, Future[Encoded]]] = deque()
+        self._patience, self._changed = patience, threading.Condition()
+        self._queue = deque[_Job]()
+        self._most_rows, self._calm = math.inf, 0
         self._workers: list[Worker] = []
         self._unstarted: deque[str] = deque()
         self._arrived = 0
@@ -57,12 +70,13 @@ class Devices:
         """How many rows keep every lane full, with a batch to spare."""
         return (_LANES + 1) * sum(device.max_batch for device in self._loaded) + len(self._unstarted)
 
-    def encode(self, parcel: Parcel) -> Encoded:
+    def encode(self, parcel: Parcel, device: str | None = None) -> Encoded:
+        """A row may name its device only while no other row is here."""
         future: Future[Encoded] = Future()
         with self._changed:
             if self._fault:
                 raise self._fault
-            self._queue.append((parcel, future))
+            self._queue.append(_Job(parcel, device, future))
             self._arrived += 1
             if self._arrived == 1:
                 self._in_background(partial(self._start_first, self._new_worker()))
@@ -72,7 +86,7 @@ class Devices:
 
     def close(self) -> None:
         self._fail(MachineFault("the run was stopped"))
-        for worker in self._workers:
+        for worker in list(self._workers):
             worker.close()
 
     def _start_first(self, worker: Worker) -> None:
@@ -89,12 +103,12 @@ class Devices:
             self._in_background(partial(self._load, self._new_worker(), self._unstarted.popleft()))
 
     def _new_worker(self) -> Worker:
-        self._workers.append(Worker("device", _LANES))
+        self._workers.append(Worker("device", self._patience, _LANES))
         return self._workers[-1]
 
     def _load(self, worker: Worker, name: str) -> None:
         self._progress.say(f"Loading {self._encoder.name} on {name}")
-        device = _Device(worker, *worker.call(on_device.load, self._encoder.encoder, name))
+        device = _Device(name, worker, *worker.call(on_device.load, self._encoder.encoder, name))
         if changes := self._encoder.contract().differences(self._contract):
             raise MachineFault(f"the weights changed while the run started ({'; '.join(changes)}); run again")
         with self._changed:
@@ -105,9 +119,12 @@ class Devices:
     def _feed(self, device: _Device) -> None:
         while batch := self._take(device):
             try:
-                results, seconds = device.worker.call(on_device.encode, [parcel for parcel, _ in batch])
+                results, seconds = device.worker.call(on_device.encode, [job.parcel for job in batch])
                 encoded = [Encoded(parts, seconds / len(batch), device.environment) for parts in results]
                 answers = list(zip(batch, encoded, strict=True))
+            except (Crash, RowError) as error:
+                self._recover(device, batch, error if isinstance(error, Crash) else Crash(f"the model said: {error}"))
+                continue
             except BaseException as error:
                 with self._changed:
                     self._queue.extend(batch)
@@ -115,25 +132,57 @@ class Devices:
                 return
             with self._changed:
                 self.busy_seconds += seconds
+                self._calm += 1
+                self._most_rows *= 1 if self._calm % _CALM else 2
                 device.batches -= 1
                 self._changed.notify_all()
-            for (_, future), answer in answers:
-                future.set_result(answer)
+            for job, answer in answers:
+                job.future.set_result(answer)
 
-    def _take(self, device: _Device) -> list[tuple[Parcel, Future[Encoded]]]:
+    def _recover(self, device: _Device, batch: list[_Job], crash: Crash) -> None:
+        """A batch that did not fit is split. After any other crash the worker is replaced, and each row is told."""
+        with self._changed:
+            device.batches -= 1
+            self._changed.notify_all()
+            first = device in self._loaded and not self._fault  # its other lane may have met the crash already
+            if first and crash.out_of_memory and len(batch) > 1:
+                self._most_rows, self._calm = len(batch) // 2, 0
+                self._progress.say(f"{device.name} ran out of memory; batches now have {self._most_rows} rows")
+                self._queue.extendleft(reversed(batch))
+                batch = []
+            if first and not (crash.out_of_memory and device.worker.is_running()):
+                self._progress.say(f"On {device.name}, {crash}")
+                self._loaded.remove(device)
+                self._workers.remove(device.worker)
+                self._in_background(partial(self._replace, device, self._new_worker()))
+            for job in batch:
+                told = Crash(str(crash), crash.out_of_memory, device.name)
+                told.__cause__ = crash
+                job.future.set_exception(self._fault or told)
+
+    def _replace(self, device: _Device, worker: Worker) -> None:
+        device.worker.close()
+        self._load(worker, device.name)
+
+    def _take(self, device: _Device) -> list[_Job]:
         """An idle device takes what there is. A busy one takes only a full batch that no idle one wants."""
 
+        def rows() -> int:
+            return int(min(device.max_batch, self._most_rows))
+
         def my_turn() -> bool:
-            if not device.batches:
-                return bool(self._queue)
+            if not self._queue or self._queue[0].device not in (None, device.name):
+                return False
             others_busy = len(self._loaded) == len(self._workers) and all(other.batches for other in self._loaded)
-            return others_busy and len(self._queue) >= device.max_batch
+            return not device.batches or (others_busy and len(self._queue) >= rows())
 
         with self._changed:
-            self._changed.wait_for(lambda: self._fault or my_turn())
+            self._changed.wait_for(lambda: self._fault or device not in self._loaded or my_turn())
+            if device not in self._loaded:
+                return []
             device.batches += 1
             self._changed.notify_all()
-            return [self._queue.popleft() for _ in range(min(device.max_batch, len(self._queue)))]
+            return [self._queue.popleft() for _ in range(min(rows(), len(self._queue)))]
 
     def _in_background(self, work: Callable[[], None]) -> None:
         def guarded() -> None:
@@ -146,10 +195,11 @@ class Devices:
 
     def _fail(self, error: BaseException) -> None:
         """Every row gets this error from now on, so it must not be one that blames the row."""
-        if isinstance(error, RowError):
-            error = MachineFault(f"the model refused a batch: {error}")
+        if isinstance(error, Crash | RowError):
+            error, cause = MachineFault(f"the model did not load: {error}"), error
+            error.__cause__ = cause
         with self._changed:
             self._fault = self._fault or error
             while self._queue:
-                self._queue.popleft()[1].set_exception(self._fault)
+                self._queue.popleft().future.set_exception(self._fault)
             self._changed.notify_all()

@@ -67,7 +67,7 @@ class Model(Protocol):
     def encode(self, batch: Sequence[Staged]) -> Sequence[Mapping[str, Part]]:
         """The parts of each row, which must not depend on its batch mates beyond float rounding.
 
-        Only `prepare` can refuse a row. An error here fails the run.
+        Only `prepare` can refuse a row. After an error here, each row of the batch is tried alone.
         """
 
 
@@ -77,9 +77,9 @@ class Entry:
 
     row: Row
     shapes: Mapping[str, list[int]]
-    folder: Path  # its contract's, in the store
-    member: str  # its file, from there
-    read: Callable[[], Member]  # from any thread
+    member: str  # its file, from its contract's folder in the store
+    read: Callable[[], Member]  # from any thread, as is the next
+    bring: Callable[[Path], None]  # puts that file below a folder under the same name, by a link where that can be
 
 
 class Export(Protocol):
@@ -115,6 +115,10 @@ class Encoder(Protocol):
     exports: ClassVar[Mapping[str, type[Export]]]  # by format
 
     def __init__(self, options: Any) -> None: ...
+
+    @property
+    def trial_frames(self) -> int:
+        """The length of a clip at 24 fps that these options accept. One is made up when a worker crashes."""
 
     def recipe(self) -> Recipe:
         """Raises `UsageError` if the options do not fit the checkpoint."""

@@ -19,12 +19,24 @@ class MachineFault(LatentmillError):
     """A worker, a device or a download failed. No row is to blame, and trying again may help."""
 
 
+class Crash(MachineFault):
+    """A worker died, hung, ran out of memory or raised. Only a trial can tell whether a row is to blame."""
+
+    def __init__(self, message: str, out_of_memory: bool = False, device: str | None = None) -> None:
+        super().__init__(message)
+        self.out_of_memory, self.device = out_of_memory, device
+
+
 class NotReady(LatentmillError):
     """The asset was never completed, or failed rows block it."""
 
 
 class DamagedMember(LatentmillError):
     """A member is missing or does not match its checksum."""
+
+
+class DamagedRecord(LatentmillError):
+    """A manifest or another of the store's own files cannot be read."""
 
 
 class RowError(LatentmillError):
@@ -39,6 +51,15 @@ class BadRow(RowError):
 
 class MissingMedia(RowError):
     kind = "missing_media"
+
+
+class Crashed(RowError):
+    kind = "crashed"
+
+
+def unreadable(what: str, error: OSError) -> MissingMedia:
+    remedy = "check its permissions" if isinstance(error, PermissionError) else "run again once it is there"
+    return MissingMedia(f"{what} cannot be read ({error.strerror}); {remedy}")
 
 
 @contextmanager

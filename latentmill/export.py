@@ -2,8 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,8 @@ from latentmill.config import Asset, NamedExport
 from latentmill.digest import digest
 from latentmill.encoder import Entry, Export
 from latentmill.errors import LatentmillError, MachineFault, NotReady, UsageError
+from latentmill.in_place import in_place
+from latentmill.locations import Location
 from latentmill.manifest import lines
 from latentmill.progress import Progress
 from latentmill.publish import publishing
@@ -26,7 +28,7 @@ from latentmill.weights import download
 
 @dataclass(frozen=True)
 class Exported:
-    folder: Path
+    folder: str
     contract: str
     rows: int
     failed: int  # rows of the list that it lacks
@@ -35,22 +37,22 @@ class Exported:
 
 def export(store: Store, asset: Asset, named: NamedExport, progress: Progress) -> Exported:
     stored, _ = _finished(store, asset)  # so that a refusal leaves nothing behind
-    recipe, home = named.export.recipe(), Path(store.storage.locate("")).resolve()
-    if named.export.folder and named.export.folder.resolve().is_relative_to(home):
-        raise UsageError(f"{named.export.folder} lies inside the store; choose another `to`")
+    recipe, to, home = named.export.recipe(), named.export.folder, Location.of(store.storage.locate("")).real()
+    if to and to.resolve().is_relative_to(home.address):
+        raise UsageError(f"{to} lies inside the store; choose another `to`")
     terms = [asset.set, named.format, recipe.version, [file.sha256 for file in recipe.weights], recipe.settings]
-    place = named.export.folder or Path(store.storage.locate(stored.path))
-    with publishing(place, f"{asset} in {home}" if named.export.folder else None) as folder:
+    own = store.set(asset.set).asset(asset.encoder.name)
+    with publishing(to, f"{asset} in {home}") if to else in_place(own, stored, progress) as folder:
         stored, status = _finished(store, asset)
         rows = sum(map(_number, _encoded_rows(stored, status)))
         if written := folder.fingerprint() != (fingerprint := digest([terms, rows])):
             download(recipe.weights, progress)
             with (
                 folder.replacing(fingerprint, stored.id) as (new, spare),
-                closing(_in_order(stored, status, rows, named, spare / "rows.sqlite")) as entries,
+                closing(_in_order(stored, status, rows, named, spare / "rows.sqlite", folder.intact)) as entries,
             ):
                 named.export.write(_shown(entries, f"{asset}/{named.format}", status.done, progress), new)
-    return Exported(place, stored.id, status.done, status.failed, written)
+    return Exported(str(to or store.storage.locate(stored.path)), stored.id, status.done, status.failed, written)
 
 
 def _finished(store: Store, asset: Asset) -> tuple[ContractFolder, Status]:
@@ -67,6 +69,9 @@ def _finished(store: Store, asset: Asset) -> tuple[ContractFolder, Status]:
     return store.set(asset.set).asset(asset.encoder.name).under(status.latest.contract), status
 
 
+_Earlier = Callable[[str], Path | None]  # a file of the last export, by its name
+
+
 class _Line(NamedTuple):
     """Where a row stands in its list or in the store is not part of it, since no export shows that."""
 
@@ -80,7 +85,9 @@ class _Line(NamedTuple):
 def _encoded_rows(stored: ContractFolder, status: Status) -> Iterator[_Line]:
     """From the manifests that the status was read from, and no later ones."""
     for shard, seen in status.checked.items():
-        manifest = stored.manifest(shard, len(status.checked), [*_Line._fields, "kind", "recheck", "seconds"])
+        manifest = stored.manifest(
+            shard, len(status.checked), [*_Line._fields, "kind", "recheck", "retry_at", "seconds"]
+        )
         if not manifest or replace(manifest.summary, seconds=seen.seconds) != seen:  # sums of floats may differ
             raise _overtaken()
         for line in lines(manifest.table.select(list(_Line._fields))):
@@ -95,10 +102,9 @@ def _number(line: _Line) -> int:
 
 
 def _in_order(
-    stored: ContractFolder, status: Status, expected: int, named: NamedExport, path: Path
+    stored: ContractFolder, status: Status, expected: int, named: NamedExport, path: Path, earlier: _Earlier
 ) -> Generator[Entry, None, None]:
     """Sorted on disk, so that memory follows a shard and not the set."""
-    folder = Path(stored.storage.locate(stored.path))
     try:
         with closing(sqlite3.connect(path)) as index:
             index.execute("pragma journal_mode = off")
@@ -108,21 +114,34 @@ def _in_order(
                 expected -= _number(line)
             if expected:
                 raise _overtaken()
-            for _, *values in index.execute("select * from rows order by id"):
-                yield _entry(stored, folder, _Line(*values))
+            index.execute("create table sizes (member primary key, size) without rowid")
+            index.executemany("insert into sizes values (?, ?)", stored.sizes())
+            for _, *values, size in index.execute("select * from rows left join sizes using (member) order by id"):
+                yield _entry(stored, _Line(*values), size, earlier)
     except sqlite3.OperationalError as error:
         raise MachineFault(f"sorting the rows in {path.parent} failed ({error}); export again") from None
 
 
-def _entry(stored: ContractFolder, folder: Path, line: _Line) -> Entry:
+def _entry(stored: ContractFolder, line: _Line, size: int | None, earlier: _Earlier) -> Entry:
     """A format that only names or links a member never reads it, so one that is gone or cut off is caught here."""
     name, read = stored.member_name(line.member), partial(stored.member_of, line.id, line.member)
-    entry = Entry(
-        Row(json.loads(line.row)), json.loads(line.shapes), folder, name.removeprefix(f"{stored.path}/"), read
-    )
-    if not (path := folder / entry.member).is_file() or path.stat().st_size != line.bytes:
+    member = name.removeprefix(f"{stored.path}/")
+    if size != line.bytes:
         read()
-    return entry
+
+    def bring(folder: Path) -> None:
+        """A link to the store's file, else to the last export's copy of it, else a new copy. Rows can share one."""
+        (path := folder / member).parent.mkdir(parents=True, exist_ok=True)
+        for source in (Path(stored.storage.locate(name)), earlier(member)):
+            with suppress(OSError):  # as it is for an address
+                if source:
+                    return path.hardlink_to(source)
+        if not path.exists():
+            data = read().data
+            with suppress(FileExistsError), path.open("xb") as file:
+                file.write(data)
+
+    return Entry(Row(json.loads(line.row)), json.loads(line.shapes), member, read, bring)
 
 
 def _insert(index: sqlite3.Connection, format: Export, line: _Line) -> None:

@@ -33,8 +33,9 @@ def stamp(path: str | Path) -> str | None:
     return f"{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}" if stat.S_ISREG(info.st_mode) else None
 
 
-def same_size(stamp: str, other: str | None) -> bool:
-    return other is not None and stamp.partition(":")[0] == other.partition(":")[0]
+def size_of(stamp: str) -> int:
+    """Every stamp begins with it."""
+    return int(stamp.partition(":")[0])
 
 
 def sync(path: Path) -> None:

@@ -1,22 +1,23 @@
 """What a run would do, worked out with the run's own planner. It writes nothing to the store."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice
+from functools import cached_property, partial
 
+from latentmill.ahead import ahead
+from latentmill.archives.names import split
 from latentmill.config import Asset
 from latentmill.contract import Contract
 from latentmill.errors import RowError
+from latentmill.files import size_of
 from latentmill.lists.versions import read_list
 from latentmill.manifest import Summary
+from latentmill.media_root import MediaRoot
 from latentmill.plan import Identity, Planner, Reason, Task
-from latentmill.preparers import cores
 from latentmill.progress import Progress
 from latentmill.shelf import Shelf
-from latentmill.store import Store
+from latentmill.store import ContractFolder, Store
 
 
 @dataclass
@@ -66,7 +67,7 @@ class Forecaster:
         contract, folder = asset.encoder.contract(), set_folder.asset(asset.encoder.name)
         latest, current = folder.latest(), folder.current()
         begun = latest.begun if latest and (latest.contract, latest.shards) == (contract.id, shards) else ""
-        planner = Planner(asset, contract, folder.under(contract.id), samples, begun, self.retry_failed)
+        planner = Planner(asset, contract, set_folder, samples, begun, self.retry_failed)
         shelf = Shelf(self.store, planner.folder)
         served = folder.under(current.contract).contract() if current else None
         past = self._past_runs(contract.id) or (self._past_runs(served.id) if served else [])
@@ -78,18 +79,19 @@ class Forecaster:
             _ratio([summary.seconds for summary in past], [summary.timed_rows for summary in past]),
             _ratio([summary.bytes for summary in past], [summary.done for summary in past]),
         )
+        sha256 = _Hasher(planner.media, self.store.everywhere(contract.id))
         for shard in range(shards):
             plan = planner.plan(shard, planner.stored(shard))
             forecast.failed += plan.manifest.summary.failed
             forecast.media_gone += plan.media_gone
-            for task, identity in _identify_each(planner, plan.tasks()):
+            for task, identity in ahead(partial(_identify, planner, sha256), plan.tasks()):
                 forecast.failed -= task.reason == Reason.RETRY
                 if identity is None:
                     forecast.failed += 1
                 elif needed := self._parts_to_make(identity, shelf):
-                    self._count(forecast, planner, task, identity, needed)
+                    self._count(forecast, task, identity, needed)
                 else:
-                    forecast.media_gone += not all(planner.media.stamp(file.path) for file in identity.files.values())
+                    forecast.media_gone += identity.media_gone
             self.progress.show(f"{asset}, shards", shard + 1, shards)
         if not forecast.to_encode:
             forecast.download_bytes = 0
@@ -101,8 +103,8 @@ class Forecaster:
         stored = shelf.has_parts(identity.digests)
         return [name for name, digest in identity.digests.items() if name not in stored and digest not in self._to_come]
 
-    def _count(self, forecast: Forecast, planner: Planner, task: Task, identity: Identity, needed: list[str]) -> None:
-        if not all(planner.media.stamp(file.path) for file in identity.read_by(needed).values()):
+    def _count(self, forecast: Forecast, task: Task, identity: Identity, needed: list[str]) -> None:
+        if any(path in identity.gone for path in identity.read_by(needed)):
             forecast.failed += 1
             return
         self._to_come.update(identity.digests[name] for name in needed)
@@ -116,17 +118,29 @@ class Forecaster:
         return [summary for summary in summaries if summary and summary.done]
 
 
-def _identify_each(planner: Planner, tasks: Iterator[Task]) -> Iterator[tuple[Task, Identity | None]]:
-    with ThreadPoolExecutor(cores()) as threads:
-        while batch := list(islice(tasks, 64)):
-            yield from zip(batch, threads.map(partial(_identify, planner), batch), strict=True)
+@dataclass
+class _Hasher:
+    """Spares downloading a whole set for a plan: an object of a size that no encoded file has is surely new."""
+
+    media: MediaRoot
+    folders: list[ContractFolder]
+
+    def __call__(self, path: str, stamp: str) -> str:
+        if self.media.locate(path).remote and not split(path)[1] and size_of(stamp) not in self._sizes:
+            return stamp
+        return self.media.sha256(path, stamp)
+
+    @cached_property
+    def _sizes(self) -> set[int]:
+        manifests = (folder.manifest(*shard, ["files"]) for folder in self.folders for shard in folder.shards())
+        return {size_of(stamp) for manifest in manifests if manifest for stamp in manifest.stamps()}
 
 
-def _identify(planner: Planner, task: Task) -> Identity | None:
+def _identify(planner: Planner, sha256: _Hasher, task: Task) -> tuple[Task, Identity | None]:
     try:
-        return planner.identify(task, {})
+        return task, planner.identify(task, {}, sha256)
     except RowError:
-        return None
+        return task, None
 
 
 def _ratio(amounts: Sequence[float], counts: Sequence[int]) -> float | None:

@@ -1,20 +1,25 @@
 """One row's way from its task to its outcome. Each row in flight makes it on a thread of its own."""
 
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import numpy as np
 
 from latentmill.contract import member_key
 from latentmill.crew import Crew
-from latentmill.errors import MissingMedia, RowError
+from latentmill.devices import Encoded
+from latentmill.errors import Crash, MissingMedia, RowError
 from latentmill.fetch import Fetcher
 from latentmill.files import File
+from latentmill.isolation import isolated
 from latentmill.manifest import Outcome
 from latentmill.member import Member, Part
 from latentmill.plan import Identity, Planner, Reason, Task
+from latentmill.preparers import Ready
 from latentmill.shelf import Shelf
 
 
@@ -32,44 +37,43 @@ class Journey:
     shelf: Shelf
     crew: Crew
     fetcher: Fetcher
+    deadline: float
 
     def __call__(self, task: Task, reserved: ExitStack) -> Arrival:
         files: dict[str, File] = {}
         try:
-            identity = self.planner.identify(task, files)
+            identity = self.planner.identify(task, files, self.fetcher.sha256)
             before = replace(
                 task.before, kind=None, message=None, attempts=None, retry_at=None, files=[*files.values()]
             )
             if member_key(before.parts) == identity.key and self.planner.folder.has_member(identity.key):
-                return self._reused(replace(before, member=identity.key))
+                return Arrival(replace(before, member=identity.key), media_gone=identity.media_gone)
             # A part that needs neither the model nor a file costs less to make than to read from another member.
             costly = [name for name, inputs in identity.inputs.items() if inputs.needs_model or inputs.files]
             with self.shelf.claim(identity.digests[name] for name in costly or identity.inputs) as release:
                 if member := self.shelf.adopt(identity.key):
-                    return self._reused(_done(identity, member))
+                    return Arrival(_done(identity, member), media_gone=identity.media_gone)
                 parts = self.shelf.parts(identity.digests, costly)
                 release(identity.digests[name] for name in parts)
-                return self._make(task, identity, parts, reserved)
+                return self._make(task, identity, parts, reserved) or Arrival(before)
         except RowError as error:
             return Arrival(self._failed(task, list(files.values()), error))
         finally:
             reserved.close()
 
-    def _make(self, task: Task, identity: Identity, parts: dict[str, Part], reserved: ExitStack) -> Arrival:
-        """Prepare, encode and store whichever parts the store did not have."""
-        media, encoded, thumbnails = self.planner.media, None, []
+    def _make(self, task: Task, identity: Identity, parts: dict[str, Part], reserved: ExitStack) -> Arrival | None:
+        """Prepare, encode and store whichever parts the store did not have. None if the run's time is up."""
+        encoded, thumbnails = None, []
         first = {digest: name for name, digest in reversed([*identity.digests.items()]) if name not in parts}
         if missing := [name for name in identity.inputs if name in first.values()]:
-            read = identity.read_by(missing)
-            with ExitStack() as in_scratch:
-                with reserved, media.unchanged([*read.values()]), self.fetcher.local(read) as paths:
-                    ready = in_scratch.enter_context(self.crew.preparers.prepare(task.row, paths, missing))
-                parts, thumbnails = parts | dict(ready.finished), ready.thumbnails
-                if len(ready.finished) < len(missing):
-                    encoded = self.crew.devices.encode(ready.parcel)
+            attempt = partial(self._at_the_workers, task, identity, missing, reserved)
+            if not (made := isolated(self.crew.turns, attempt, self.crew.prove)):
+                return None
+            ready, encoded = made
+            parts, thumbnails = parts | dict(ready.finished), ready.thumbnails
         if encoded:
             parts |= encoded.parts
-            self.planner.folder.record_environment(encoded.environment)
+            self.shelf.record_environment(encoded.environment)
         for name, digest in identity.digests.items():
             if name not in parts:  # the row has the same part twice
                 parts[name] = parts[first[digest]].renamed(first[digest], name)
@@ -80,8 +84,17 @@ class Journey:
         self.shelf.add(member)
         return Arrival(_done(identity, member, encoded.seconds if encoded else None), bool(encoded), False, thumbnails)
 
-    def _reused(self, outcome: Outcome) -> Arrival:
-        return Arrival(outcome, media_gone=not all(self.planner.media.stamp(file.path) for file in outcome.files))
+    def _at_the_workers(
+        self, task: Task, identity: Identity, missing: list[str], reserved: ExitStack, crash: Crash | None
+    ) -> tuple[Ready, Encoded | None] | None:
+        """A trial is seen through however late it is, or one row that hangs could use up every run."""
+        if time.monotonic() >= self.deadline and not crash:
+            return None
+        read, device = identity.read_by(missing), crash.device if crash else None
+        with ExitStack() as in_scratch:
+            with reserved, self.planner.media.unchanged([*read.values()]), self.fetcher.local(read) as paths:
+                ready = in_scratch.enter_context(self.crew.preparers.prepare(task.row, paths, missing))
+            return ready, self.crew.devices.encode(ready.parcel, device) if len(ready.finished) < len(missing) else None
 
     def _failed(self, task: Task, files: list[File], error: RowError) -> Outcome:
         again = task.reason == Reason.RETRY and task.before.kind == error.kind

@@ -101,6 +101,7 @@ class Summary:
     bytes: int
     timed_rows: int
     seconds: float
+    next_retry: float | None  # the earliest `retry_at`, in seconds since 1970
 
     @property
     def pending(self) -> int:
@@ -108,6 +109,7 @@ class Summary:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Summary":  # type: ignore[valid-type]
+        """The footer is enough."""
         return cls(**json.loads(pq.read_schema(pa.BufferReader(data)).metadata[b"latentmill"]))
 
 
@@ -120,19 +122,20 @@ class Manifest:
 
     @classmethod
     def from_bytes(cls, data: bytes, columns: Sequence[str] | None = None) -> "Manifest":
-        summary, table = Summary.from_bytes(data), open_parquet(data).read(columns)
+        summary, table = Summary.from_bytes(data), open_parquet(data, checksums=True).read(columns)
         return cls(table, summary.begun, summary.list_number, summary.list_digest)
 
     def to_bytes(self) -> bytes:
         sink = pa.BufferOutputStream()
         table = self.table.replace_schema_metadata({"latentmill": json.dumps(asdict(self.summary))})
-        pq.write_table(table, sink, compression="zstd", use_dictionary=False)
+        pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_page_checksum=True)
         return bytes(sink.getvalue())
 
     @property
     def summary(self) -> Summary:
         confirmed = pc.and_not(self.table["member"].is_valid(), self.table["recheck"])
         done = self.table.select(["bytes", "seconds"]).filter(confirmed)
+        next_retry = pc.min(self.table["retry_at"].cast(pa.int64())).as_py()
         return Summary(
             self.begun,
             self.list_number,
@@ -143,11 +146,26 @@ class Manifest:
             bytes=pc.sum(done["bytes"], min_count=0).as_py(),
             timed_rows=pc.count(done["seconds"]).as_py(),
             seconds=pc.sum(done["seconds"], min_count=0).as_py(),
+            next_retry=next_retry and next_retry / 1e6,
         )
+
+    def listed(self) -> pa.Table:
+        """Its rows as the list had them. A failure without a time for its retry is the list's own."""
+        problem = pc.if_else(self.table["retry_at"].is_null(), self.table["message"], None)
+        return self.table.select(LISTED.names).append_column("problem", problem)
+
+    def stamps(self) -> set[str]:
+        """Of all its rows' files."""
+        return set(pc.struct_field(pc.list_flatten(self.table["files"]), "stamp").drop_null().to_pylist())
 
     def failures(self) -> Iterator[Failure]:
         failed = self.table.select(list(Failure.__annotations__)).filter(self.table["kind"].is_valid())
         return (Failure(**line) for line in lines(failed))
+
+    def without(self, keys: Sequence[str]) -> "Manifest":
+        """With the rows of these members pending."""
+        member = pc.if_else(pc.is_in(self.table["member"], pa.array(keys)), None, self.table["member"])
+        return replace(self, table=self.table.set_column(SCHEMA.get_field_index("member"), "member", member))
 
     def with_outcomes(self, outcomes: Mapping[int, Outcome]) -> "Manifest":
         """This manifest with new outcomes at the given positions."""

@@ -1,30 +1,34 @@
-"""The shard loop: list, plan, send each row with work on its journey, save manifests, report.
+"""The shard loop: list, plan, lease, send each row with work on its journey, save manifests, report.
 
 Only the calling thread touches manifests and yields reports.
 """
 
 import math
 import time
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field, replace
+from contextlib import closing, suppress
+from dataclasses import dataclass
 
-import numpy as np
-
+from latentmill.ahead import TRANSFERS
 from latentmill.config import Asset
 from latentmill.crew import Crew
+from latentmill.errors import MachineFault
 from latentmill.fetch import Fetcher
 from latentmill.journey import Arrival, Journey
-from latentmill.lists.versions import newest_version, read_list
-from latentmill.manifest import Manifest, Outcome
-from latentmill.plan import Planner, ShardPlan
+from latentmill.leases import ALL, POLL, Leases
+from latentmill.ledger import Ledger, Report
+from latentmill.lists.versions import read_list
+from latentmill.manifest import shard_name
+from latentmill.plan import Planner, Task
 from latentmill.progress import Progress
-from latentmill.sheet import SHEET_ROWS, contact_sheet
 from latentmill.shelf import Shelf
 from latentmill.status import read_status
 from latentmill.store import Store
 
 SAVE_EVERY = 60.0  # seconds
+_LAST_WRITES = 5.0  # seconds that a run which must stop gives to members on their way to the store
 _MAX_THREADS = 4096  # the crew's appetite is the real bound
 
 
@@ -34,41 +38,13 @@ class RunOptions:
     max_seconds: float | None = None
     retry_failed: bool = False
     allow_shrink: bool = False
-
-
-@dataclass(frozen=True)
-class Report:
-    """What a run made of one shard."""
-
-    shard: int
-    contract: str
-    manifest: Manifest
-    encoded: int
-    media_gone: int
-    seconds: float
-    device_busy: float  # a share of those seconds
-    sheet: bytes | None  # a PNG of the first rows that the encoder saw
-    sheet_ids: Sequence[str]
-
-
-@dataclass(eq=False)
-class _OpenShard:
-    number: int
-    stored: Manifest | None  # as this run last read or wrote it
-    plan: ShardPlan
-    began: float
-    busy_before: float
-    dealt: bool = False  # no more of its rows will set out
-    in_flight: int = 0
-    encoded: int = 0
-    media_gone: int = 0
-    outcomes: dict[int, Outcome] = field(default_factory=dict)
-    pictures: dict[str, Sequence[np.ndarray]] = field(default_factory=dict)
+    changes_only: bool = False  # look at new, changed and due rows, and confirm no other row's media or member
+    unattended: bool = False  # begin no contract that replaces another
 
 
 class Mill:
     def __init__(self, store: Store, asset: Asset, crew: Crew, options: RunOptions, progress: Progress) -> None:
-        self._asset, self._crew, self._progress = asset, crew, progress
+        self._asset, self._crew, self._options, self._progress = asset, crew, options, progress
         seconds = asset.settings.max_seconds if options.max_seconds is None else options.max_seconds
         self._deadline = time.monotonic() + (math.inf if seconds is None else seconds)
         self._limit = math.inf if options.limit is None else options.limit
@@ -78,130 +54,128 @@ class Mill:
         for warning in samples.version.warnings:
             progress.say(warning)
         contract, folder = asset.encoder.contract(), self._set.asset(asset.encoder.name)
-        latest = folder.begin(contract, asset.settings.shards, asset.settings.max_failed_fraction)
-        self._planner = Planner(asset, contract, folder.under(contract.id), samples, latest.begun, options.retry_failed)
+        latest = folder.begin(contract, asset.settings.shards, asset.settings.max_failed_fraction, options.unattended)
+        self._leases = Leases(folder)
+        self._leases.wait(ALL, progress, take=False)
+        folder.under(contract.id).describe(contract)
+        self._planner = Planner(
+            asset, contract, self._set, samples, latest.begun, options.retry_failed, options.changes_only
+        )
         self._shelf = Shelf(store, self._planner.folder)
 
-        self._open: list[_OpenShard] = []
-        self._in_flight: dict[Future[Arrival], tuple[_OpenShard, int, str]] = {}
-        self._used_model = self._arrived = self._expected = 0
-        self._saved = time.monotonic()
+        self._waiting = deque[int]()
+        self._held_up: dict[int, Ledger | None] = {}  # shards that another run had when their turn came
+        self._open: list[Ledger] = []
+        self._in_flight: dict[Future[Arrival], tuple[Ledger, Task]] = {}
+        self._used_model = self._arrived = self._rows = self._rows_planned = self._tasks_planned = 0
+        self._saved, self._next_look = time.monotonic(), 0.0
 
     def run(self, shards: Sequence[int]) -> Generator[Report, None, None]:
         """Report each shard as it ends. Rows of the next shard set out while the last one's arrive."""
+        if self._options.changes_only:
+            shards = sorted(set(shards) & set(read_status(self._set, self._asset.encoder.name).wanting()))
+        self._waiting += shards
+        self._rows = sum(self._planner.samples.version.sizes[number] for number in shards)
         self._crew.start(self._planner.contract)
-        threads, fetcher = ThreadPoolExecutor(_MAX_THREADS), Fetcher(self._planner.media, self._crew.scratch)
-        journey = Journey(self._planner, self._shelf, self._crew, fetcher)
-        try:
-            for shard in self._open_each(shards):
-                tasks = shard.plan.tasks() if self._in_flight or self._has_room() else ()
-                for task, members in fetcher.line_up(tasks, self._planner.paths):
-                    while self._in_flight and not (self._has_room() and fetcher.has_room(members)):
-                        yield from self._collect(timeout=1)
-                    if not self._has_room():
-                        break
-                    future = threads.submit(journey, task, fetcher.reserve(members))
-                    self._in_flight[future] = (shard, task.position, task.row.id)
-                    shard.in_flight += 1
-                shard.dealt = True
-                yield from self._collect(timeout=0)
-            while self._in_flight:
-                yield from self._collect(timeout=1)
-        except BaseException:
-            self._crew.close()
-            threads.shutdown()
-            for future in [future for future in self._in_flight if not future.exception()]:
-                self._record(future)
-            self._save_open_shards()
-            raise
-        threads.shutdown()
-        fetcher.close()
+        with (
+            closing(Fetcher(self._planner.media, self._crew.scratch)) as fetcher,
+            ThreadPoolExecutor(_MAX_THREADS) as threads,
+            self._leases.kept(),
+        ):
+            journey = Journey(self._planner, self._shelf, self._crew, fetcher, self._deadline)
+            try:
+                while self._waiting or self._open:
+                    if shard := self._open_next():
+                        yield from self._deal(shard, journey, threads)
+                    yield from self._collect(timeout=0 if shard else POLL)
+            except BaseException:
+                fetcher.stop()
+                self._crew.close()
+                self._save_what_is_finished()
+                raise
         status = read_status(self._set, self._asset.encoder.name)
         if status.latest and status.finished and not status.blocked:
             self._set.asset(self._asset.encoder.name).complete(status.latest)
 
-    def _open_each(self, shards: Sequence[int]) -> Iterator[_OpenShard]:
-        """Plan each shard when its turn comes, so that memory follows a shard and not the set."""
-        sizes = self._planner.samples.version.sizes
-        rows, planned, tasks = sum(sizes[number] for number in shards), 0, 0
-        for number in shards:
-            began, busy = time.monotonic(), self._crew.devices.busy_seconds
-            stored = self._planner.stored(number)
-            shard = _OpenShard(number, stored, self._planner.plan(number, stored), began, busy)
-            planned, tasks = planned + sizes[number], tasks + len(shard.plan.positions)
-            self._expected = round(tasks * rows / max(1, planned))
-            self._open.append(shard)
-            yield shard
+    def _open_next(self) -> Ledger | None:
+        """The first shard that no other run holds. Each is planned in its turn, so memory follows a shard."""
+        for _ in range(len(self._waiting) if time.monotonic() >= self._next_look else 0):
+            number = self._waiting.popleft()
+            lease = shard_name(number, self._asset.settings.shards)
+            # A run that will take no more rows needs no lease, and nor does a shard without work.
+            if self._must_stop() or not (holder := self._leases.holder(lease)):
+                shard = self._held_up.get(number) or Ledger(self._planner, number, self._crew.devices)
+                needs_lease = (shard.contested or len(shard.plan.positions)) and not self._must_stop()
+                if not needs_lease or not (holder := self._leases.take(lease)):
+                    if needs_lease or shard.contested:
+                        shard.refresh()
+                    self._rows_planned += len(shard.plan.manifest.table)
+                    self._tasks_planned += len(shard.plan.positions)
+                    self._open.append(shard)
+                    return shard
+            if number not in self._held_up:
+                self._progress.say(f"{self._asset}: {holder} holds shard {lease}, so that waits")
+                self._held_up[number] = None
+            self._waiting.append(number)
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + POLL
+        return None
+
+    def _deal(self, shard: Ledger, journey: Journey, threads: ThreadPoolExecutor) -> Iterator[Report]:
+        fetcher = journey.fetcher
+        shard.in_flight += 1  # keeps it open until its last row has set out
+        for task, needs in fetcher.line_up(() if self._must_stop() else shard.plan.tasks(), self._planner.paths):
+            while self._in_flight and not (self._has_room() and fetcher.has_room(needs)):
+                yield from self._collect(timeout=POLL)
+            if self._must_stop():
+                break
+            self._in_flight[threads.submit(journey, task, fetcher.reserve(needs))] = shard, task
+            shard.in_flight += 1
+        shard.in_flight -= 1
+
+    def _must_stop(self) -> bool:
+        return self._used_model >= self._limit or time.monotonic() >= self._deadline
 
     def _has_room(self) -> bool:
         """Any row in flight may turn out to need the model, so it counts against the limit until it arrives."""
         flying = len(self._in_flight)
-        within_limit = self._used_model + flying < self._limit
-        return flying < self._crew.appetite and within_limit and time.monotonic() < self._deadline
+        return flying < self._crew.appetite + TRANSFERS and self._used_model + flying < self._limit
 
     def _collect(self, timeout: float) -> Iterator[Report]:
+        if not self._in_flight:
+            time.sleep(timeout)
         for future in wait(self._in_flight, timeout, FIRST_COMPLETED).done:
             self._record(future)
-        if self._expected:
-            self._progress.show(str(self._asset), self._arrived, self._expected)
-        for shard in [shard for shard in self._open if shard.dealt and not shard.in_flight]:
-            manifest = self._save(shard)
+        if self._tasks_planned:
+            expected = round(self._tasks_planned * max(1, self._rows / self._rows_planned))
+            self._progress.show(str(self._asset), self._arrived, expected)
+        for shard in [shard for shard in self._open if not shard.in_flight]:
+            manifest = shard.save()
+            self._leases.release(shard_name(shard.number, self._asset.settings.shards))
             self._open.remove(shard)
-            yield self._report(shard, manifest)
+            if shard.contested and manifest.summary.pending and not self._must_stop():  # rows of a later list
+                self._held_up[shard.number] = shard
+                self._waiting.append(shard.number)
+            else:
+                yield shard.report(manifest)
         if time.monotonic() > self._saved + SAVE_EVERY:
             self._save_open_shards()
 
     def _record(self, future: Future[Arrival]) -> None:
         arrival = future.result()
-        shard, position, id = self._in_flight.pop(future)
-        shard.outcomes[position] = arrival.outcome
-        shard.in_flight -= 1
-        shard.encoded += arrival.used_model and not arrival.outcome.kind
-        shard.media_gone += arrival.media_gone
-        if arrival.thumbnails and len(shard.pictures) < SHEET_ROWS:
-            shard.pictures[id] = arrival.thumbnails
+        shard, task = self._in_flight.pop(future)
+        shard.record(task, arrival)
         self._used_model += arrival.used_model
         self._arrived += 1
 
     def _save_open_shards(self) -> None:
         for shard in self._open:
-            self._save(shard)
+            shard.save()
         self._saved = time.monotonic()
 
-    def _save(self, shard: _OpenShard) -> Manifest:
-        manifest = shard.plan.manifest.with_outcomes(shard.outcomes)
-
-        def merge(stored: Manifest | None) -> Manifest | None:
-            nonlocal manifest
-            if stored and self._from_a_later_list(stored):
-                return None
-            if stored != shard.stored:  # another run saved it meanwhile, and what that one finished must stand
-                shard.plan = replace(shard.plan, manifest=self._planner.plan(shard.number, stored).manifest)
-                manifest = shard.plan.manifest.with_outcomes(shard.outcomes)
-            shard.stored = manifest
-            return manifest
-
-        if manifest != shard.stored:
-            self._planner.folder.save(shard.number, self._asset.settings.shards, merge)
-        return manifest
-
-    def _from_a_later_list(self, stored: Manifest) -> bool:
-        """Another run saw a later list, so its rows stand. It adopts the members that this run wrote."""
-        if stored.list_number <= self._planner.samples.version.number:
-            return False
-        newest = newest_version(self._set)
-        return newest is not None and stored.list_number <= newest.number
-
-    def _report(self, shard: _OpenShard, manifest: Manifest) -> Report:
-        seconds, devices = time.monotonic() - shard.began, self._crew.devices
-        return Report(
-            shard.number,
-            self._planner.contract.id,
-            manifest,
-            shard.encoded,
-            shard.plan.media_gone + shard.media_gone,
-            seconds,
-            min(1.0, (devices.busy_seconds - shard.busy_before) / seconds / max(1, len(devices))),
-            contact_sheet(list(shard.pictures.values())) if shard.pictures else None,
-            list(shard.pictures),
-        )
+    def _save_what_is_finished(self) -> None:
+        for future in wait(self._in_flight, _LAST_WRITES).done:
+            if not future.exception():
+                self._record(future)
+        with suppress(MachineFault, OSError):  # it must not hide the first fault, and the next run adopts the members
+            self._save_open_shards()

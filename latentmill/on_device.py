@@ -87,7 +87,7 @@ def load(encoder: Encoder, name: str) -> tuple[int, dict[str, str]]:
 
     global _loaded
     _loaded = _Loaded(encoder, name)
-    hardware = torch.cuda.get_device_name(name) if name != "cpu" else f"cpu {torch.backends.cpu.get_cpu_capability()}"
+    hardware = torch.cuda.get_device_name(name) if "cuda" in name else f"cpu {torch.backends.cpu.get_cpu_capability()}"
     libraries = {"av", "numpy", "torch"} | ({"transformers", "diffusers"} & set(sys.modules))
     environment = {"device": hardware, "python": platform.python_version()}
     return _loaded.model.max_batch, environment | {library: version(library) for library in sorted(libraries)}

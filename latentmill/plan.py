@@ -3,7 +3,7 @@
 It works on whole columns, and makes Python objects only of the rows that have work.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -18,13 +18,13 @@ from latentmill.archives.names import split
 from latentmill.config import Asset
 from latentmill.contract import Contract, member_key
 from latentmill.encoder import Inputs
-from latentmill.errors import BadRow, RowError
-from latentmill.files import File, same_size
-from latentmill.lists.versions import SampleList
+from latentmill.errors import BadRow, MissingMedia, RowError
+from latentmill.files import File, size_of
+from latentmill.lists.versions import SampleList, newest_version
 from latentmill.manifest import LISTED, OUTCOME, SCHEMA, Manifest, Outcome, lines, listed_row
 from latentmill.media_root import MediaRoot, not_there
 from latentmill.rows import Row
-from latentmill.store import ContractFolder
+from latentmill.store import ContractFolder, SetFolder
 
 
 class Reason(StrEnum):
@@ -68,6 +68,11 @@ class Identity:
     inputs: Mapping[str, Inputs]
     files: Mapping[str, File]  # by their paths as the row writes them
     digests: Mapping[str, str]
+    gone: Sequence[str]  # of those paths; such a file is known only from the manifest
+
+    @property
+    def media_gone(self) -> bool:
+        return bool(self.gone)
 
     @property
     def key(self) -> str:
@@ -81,10 +86,15 @@ class Identity:
 class Planner:
     asset: Asset
     contract: Contract
-    folder: ContractFolder
+    set: SetFolder
     samples: SampleList
     begun: str
     retry_failed: bool
+    changes_only: bool = False
+
+    @cached_property
+    def folder(self) -> ContractFolder:
+        return self.set.asset(self.asset.encoder.name).under(self.contract.id)
 
     @property
     def media(self) -> MediaRoot:
@@ -94,18 +104,55 @@ class Planner:
         return self.folder.manifest(shard, self.asset.settings.shards)
 
     def plan(self, shard: int, stored: Manifest | None) -> ShardPlan:
-        listed, version = self.samples.shard(shard), self.samples.version
-        past = stored.table if stored and stored.begun == self.begun else self._earlier_layouts
+        if stored and stored.begun == self.begun:
+            return self._plan(shard, stored, stored.table, confirm=not self.changes_only)
+        return self._plan(shard, stored, self._earlier_layouts, confirm=True)
+
+    def merge(self, shard: int, mine: Manifest, arrived: Sequence[int], stored: Manifest | None) -> Manifest:
+        """With what another run has saved: the later list decides the rows, and a member beats a failure."""
+        theirs = stored.table if stored and stored.begun == self.begun else SCHEMA.empty_table()
+        ours = mine.table.take(pa.array(arrived, pa.int64()))
+        rivals = theirs.take(pc.index_in(ours["id"], theirs["id"], skip_nulls=True))
+        same = _same_rows(ours, rivals)
+        beaten = same & _mask(rivals["member"].is_valid()) & _mask(ours["member"].is_null())
+        both = zip(*(table["files"].filter(beaten).to_pylist() for table in (ours, rivals)), strict=True)
+        beaten[beaten] = [_hashes(my_files) <= _hashes(their_files) for my_files, their_files in both]
+        beaten |= ~same & self._has_later_list(stored)
+        past = pa.concat_tables([ours.filter(~beaten), theirs, mine.table])
+        return self._plan(shard, stored, past, confirm=True).manifest
+
+    def was_begun_again(self, stored: Manifest) -> bool:
+        """Whether it is of runs that have left this contract and come back to it since this run began."""
+        latest = stored.begun != self.begun and self.set.asset(self.asset.encoder.name).latest()
+        return bool(latest and latest.begun == stored.begun)
+
+    def _has_later_list(self, stored: Manifest | None) -> bool:
+        """Numbers start again if `samples/` is deleted, so one past the newest is an old one."""
+        if not stored or stored.list_number <= self.samples.version.number:
+            return False
+        newest = newest_version(self.set)
+        return newest is not None and stored.list_number <= newest.number
+
+    def _plan(self, shard: int, stored: Manifest | None, past: pa.Table, confirm: bool) -> ShardPlan:
+        """Of several lines of `past` with one id, the first counts."""
+        version = self.samples.version
+        if stored and self._has_later_list(stored):
+            listed, number, digest = stored.listed(), stored.list_number, stored.list_digest
+        else:
+            listed, number, digest = self.samples.shard(shard), version.number, version.digests[shard]
         found = pc.index_in(listed["id"], past["id"], skip_nulls=True)
         old = past.take(found)
 
-        files, touched, resized, gone = self._restamp(old["files"].combine_chunks())
+        files, touched, resized, gone = self._restamp(old["files"].combine_chunks(), confirm)
         refused, done, failed = (_mask(c.is_valid()) for c in (listed["problem"], old["member"], old["kind"]))
-        unchanged = np.all([_equal(listed[name], old[name]) for name in ("row", "folder", "pixel_aspect")], 0)
+        unchanged = _same_rows(listed, old)
         edited = np.flatnonzero(done & ~unchanged & ~refused)
         unchanged[edited] = list(map(self._same_member, lines(listed.take(edited)), lines(old.take(edited))))
-        deleted = np.array([bool(key) and self._is_deleted(key) for key in old["member"].to_pylist()], bool)
-        waiting = _mask(pc.greater(old["retry_at"], datetime.now(UTC))) & _equal(old["kind"], BadRow.kind)
+        deleted = np.zeros(len(old), bool)
+        waiting = _mask(pc.greater(old["retry_at"], datetime.now(UTC)))
+        if confirm:
+            deleted[:] = [bool(key) and self._is_deleted(key) for key in old["member"].to_pylist()]
+            waiting &= ~_equal(old["kind"], MissingMedia.kind)
         applies = {
             Reason.NEW: ~_mask(found.is_valid()),
             Reason.ROW_CHANGED: ~unchanged | (failed & ~_mask(old["retry_at"].is_valid())),
@@ -124,21 +171,22 @@ class Planner:
         columns |= {name: pc.if_else(stands, old[name], None) for name in ("attempts", "retry_at")}
         columns["kind"] = pc.if_else(refused, BadRow.kind, pc.if_else(stands, old["kind"], None))
         columns["message"] = pc.if_else(stands, old["message"], listed["problem"])
-        manifest = Manifest(pa.table(columns, schema=SCHEMA), self.begun, version.number, version.digests[shard])
+        manifest = Manifest(pa.table(columns, schema=SCHEMA), self.begun, number, digest)
         positions = np.flatnonzero(why.any(0))
         return ShardPlan(manifest, positions, why.argmax(0)[positions], int((gone & done & stands).sum()))
 
-    def identify(self, task: Task, seen: dict[str, File]) -> Identity:
+    def identify(self, task: Task, seen: dict[str, File], sha256: Callable[[str, str], str]) -> Identity:
         """Hash the row's files, unless their stamps are known. `seen` is filled even if that fails."""
         inputs = self.asset.encoder.encoder.parts(task.row)
-        known = {file.path: file for file in task.before.files}
+        known, gone = {file.path: file for file in task.before.files}, list[str]()
         for written, path in _paths(task.row, inputs).items():
             seen[written] = File(path, self.media.stamp(path))
-            seen[written] = self.media.hashed(seen[written], known.get(path))
+            gone += [] if seen[written].stamp else [written]
+            seen[written] = self.media.hashed(seen[written], known.get(path), sha256)
         for file in seen.values():
             if not file.sha256:
                 raise not_there(file.path)
-        return Identity(inputs, seen, self._digests(task.row, inputs, seen.values()))
+        return Identity(inputs, seen, self._digests(task.row, inputs, seen.values()), gone)
 
     def paths(self, task: Task) -> list[str]:
         """The files that a row reads, from the set's root. Opens none."""
@@ -161,17 +209,19 @@ class Planner:
         hashes = {written: known.get(path) for written, path in _paths(row, inputs).items()}
         return {name: self.contract.part_digest(name, part, hashes, row.pixel_aspect) for name, part in inputs.items()}
 
-    def _restamp(self, files: pa.ListArray) -> tuple[pa.ListArray, np.ndarray, np.ndarray, np.ndarray]:
+    def _restamp(self, files: pa.ListArray, confirm: bool) -> tuple[pa.ListArray, np.ndarray, np.ndarray, np.ndarray]:
         """Each row's files, less the hashes that no longer hold; and which rows have one touched, resized or gone."""
         paths, stamps, hashes = files.flatten().flatten()
-        now = pa.array(map(self.media.stamp, paths.to_pylist()), pa.string(), size=len(paths))
+        now = pa.array(self.media.stamps(paths.to_pylist()), pa.string()) if confirm else stamps
         gone = _mask(now.is_null())
         touched = ~gone & ~_equal(now, stamps)
         resized = touched.copy()
         if touched.any():
             # An archive's size says nothing of any one member.
             each = zip(*(column.filter(touched).to_pylist() for column in (paths, now, stamps)), strict=True)
-            resized[touched] = [not (split(path)[1] or same_size(new, old)) for path, new, old in each]
+            resized[touched] = [
+                not (split(path)[1] or (old and size_of(new) == size_of(old))) for path, new, old in each
+            ]
             kept = [paths, stamps, pc.if_else(touched, None, hashes)]
             files = pa.ListArray.from_arrays(
                 files.offsets, pa.StructArray.from_arrays(kept, type=files.type.value_type)
@@ -184,7 +234,7 @@ class Planner:
         return key not in self._keys and not self.folder.has_member(key)
 
     @cached_property
-    def _keys(self) -> set[str]:
+    def _keys(self) -> Set[str]:
         return self.folder.keys()
 
     @cached_property
@@ -205,6 +255,14 @@ def _mask(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 def _equal(column: pa.Array | pa.ChunkedArray, other: pa.Array | pa.ChunkedArray | str) -> np.ndarray:
     return _mask(pc.equal(column, other))
+
+
+def _same_rows(table: pa.Table, other: pa.Table) -> np.ndarray:
+    return np.asarray(np.all([_equal(table[name], other[name]) for name in ("row", "folder", "pixel_aspect")], 0))
+
+
+def _hashes(files: Sequence[Mapping[str, str | None]]) -> set[str]:
+    return {sha256 for file in files if (sha256 := file["sha256"])}
 
 
 def _paths(row: Row, inputs: Mapping[str, Inputs]) -> dict[str, str]:

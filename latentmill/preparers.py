@@ -3,15 +3,16 @@
 import os
 import queue
 import threading
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from latentmill.encoder import Encoder
-from latentmill.errors import MachineFault
+from latentmill.errors import Crash, MachineFault
 from latentmill.member import Part
 from latentmill.rows import Row
 from latentmill.scratch import Parcel, Scratch
@@ -33,24 +34,33 @@ class Ready:
 class Preparers:
     """At most one worker to a core, each started only when all the others are busy."""
 
-    def __init__(self, encoder: Encoder, scratch: Scratch) -> None:
-        self._encoder, self._scratch = encoder, scratch
+    def __init__(self, encoder: Encoder, scratch: Scratch, patience: float) -> None:
+        self._encoder, self._scratch, self._patience = encoder, scratch, patience
         self._idle: queue.LifoQueue[Worker | None] = queue.LifoQueue()
         for _ in range(cores()):
             self._idle.put(None)
         self._workers: list[Worker] = []
         self._lock, self._closed = threading.Lock(), False
 
+    def prepare(self, row: Row, files: Mapping[str, Path], parts: Collection[str]) -> AbstractContextManager[Ready]:
+        return self._ready(partial(_prepare, self._encoder, row, files, parts))
+
+    def trial(self) -> AbstractContextManager[Ready]:
+        """The same for a built-in clip."""
+        return self._ready(partial(_prepare_trial, self._encoder))
+
     @contextmanager
-    def prepare(self, row: Row, files: Mapping[str, Path], parts: Collection[str]) -> Iterator[Ready]:
+    def _ready(self, make: Callable[[Path], Ready]) -> Iterator[Ready]:
         worker = self._idle.get()
         try:
             self._scratch.wait_for_room()
             worker = worker or self._start()
-            ready = worker.call(_prepare, self._encoder, row, files, parts, self._scratch.folder)
+            ready = worker.call(make, self._scratch.folder)
             self._scratch.hold(ready.parcel)
-        except MachineFault as fault:
-            fault.args = (f"{fault} (while preparing row {row.id!r})",)
+        except Crash:
+            if worker:
+                self._retire(worker)
+            worker = None
             raise
         finally:
             self._idle.put(worker)
@@ -61,16 +71,21 @@ class Preparers:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-        for worker in self._workers:
+            self._closed, workers = True, list(self._workers)
+        for worker in workers:
             worker.close()
 
     def _start(self) -> Worker:
         with self._lock:
             if self._closed:
                 raise MachineFault("the run was stopped")
-            self._workers.append(Worker("prepare", environment=ONE_THREAD))
+            self._workers.append(Worker("prepare", self._patience, environment=ONE_THREAD))
             return self._workers[-1]
+
+    def _retire(self, worker: Worker) -> None:
+        worker.close()
+        with self._lock:
+            self._workers.remove(worker)
 
 
 def cores() -> int:
@@ -83,3 +98,11 @@ def _prepare(encoder: Encoder, row: Row, files: Mapping[str, Path], parts: Colle
     arrays = {name: np.require(array, requirements=["C", "W"]) for name, array in prepared.arrays.items()}
     parcel = Parcel.wrap((for_model, arrays, prepared.notes), folder)
     return Ready(parcel, prepared.finished, thumbnails(list(prepared.pictures.values())))
+
+
+def _prepare_trial(encoder: Encoder, folder: Path) -> Ready:
+    from latentmill.media.trial import write_trial_clip
+
+    row = Row({"id": "trial", "target": "trial.mp4", "text": "Stripes move to the right."})
+    write_trial_clip(clip := folder / row.target, encoder.trial_frames)
+    return _prepare(encoder, row, {row.target: clip}, list(encoder.parts(row)), folder)

@@ -17,6 +17,7 @@ from latentmill.errors import BadRow, RowError, UsageError
 from latentmill.fetch import Fetcher
 from latentmill.files import File
 from latentmill.lists.versions import SampleList, read_list
+from latentmill.locations import Location
 from latentmill.manifest import listed_row
 from latentmill.media import Clip, open_clip
 from latentmill.media_root import MediaRoot, not_there
@@ -35,7 +36,7 @@ class Probe:
 
 def probe_file(path: str, sheet: bool) -> Probe:
     """A file, or ARCHIVE::MEMBER."""
-    row, media = Row({"target": path}), MediaRoot(Path.cwd(), Archives(None, keep=False))
+    row, media = Row({"target": path}), MediaRoot(Location.of(str(Path.cwd())), Archives(None, keep=False))
     with _local(media, ScratchSettings(), {path: path}) as files:
         clip = open_clip(row, files[path], whole=False)
         return Probe(clip, None, labelled_sheet({"As a player shows it": _shown(clip, 12)}) if sheet else None)

@@ -1,5 +1,15 @@
 """How long work tells whoever is watching."""
 
+import mmap
+import time
+
+sign: bytearray | mmap.mmap = bytearray(8)  # in a worker, memory that its parent watches
+
+
+def still_working() -> None:
+    """For any loop in a worker that can outlast `hang_after`. It costs next to nothing."""
+    sign[:] = time.monotonic_ns().to_bytes(8)
+
 
 class Progress:
     """Tells no one. The command line draws bars, and a Dagster run writes to its log.

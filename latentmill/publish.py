@@ -2,11 +2,13 @@
 
 import fcntl
 import json
+import os
 import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from latentmill.errors import UsageError
@@ -17,11 +19,8 @@ _UNCOUNTED = {RECEIPT, ".DS_Store", "Thumbs.db", "desktop.ini"}  # the others co
 
 
 @contextmanager
-def publishing(folder: Path, owner: str | None) -> Iterator["Published"]:
-    """Writers of one folder take turns, and none replaces what another owner wrote.
-
-    Without an owner, the folder is the store's, and only the files that are written into it are replaced.
-    """
+def publishing(folder: Path, owner: str) -> Iterator["Published"]:
+    """Writers of one folder take turns, and none replaces what another owner wrote."""
     folder = folder.resolve()  # a link to it stays a link
     work = folder.with_name(f".{folder.name}.latentmill")
     try:
@@ -35,7 +34,7 @@ def publishing(folder: Path, owner: str | None) -> Iterator["Published"]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         _clear(work, folder)  # after one that was killed
         try:
-            yield Published(folder, work, owner) if owner else _InPlace(folder, work, "")
+            yield Published(folder, work, owner)
         finally:
             _clear(work, folder)
 
@@ -62,8 +61,13 @@ class Published:
 
     def fingerprint(self) -> str | None:
         """What it was written from, if it still holds just what was written."""
-        receipt = self._receipt()
-        return receipt.fingerprint if receipt.files and receipt.files == self._present(receipt) else None
+        receipt = self._receipt
+        return receipt.fingerprint if receipt.files and receipt.files == dict(_stamps(self.folder)) else None
+
+    def intact(self, name: str) -> Path | None:
+        """A file of the last export, if it is as that left it."""
+        path = self.folder / name
+        return path if path.is_file() and self._receipt.files.get(name) == _stamp(path.lstat()) else None
 
     @contextmanager
     def replacing(self, fingerprint: str, contract: str) -> Iterator[tuple[Path, Path]]:
@@ -78,9 +82,6 @@ class Published:
             sync(path)
         self._swap(new)
 
-    def _present(self, receipt: _Receipt) -> dict[str, str]:
-        return dict(_stamps(self.folder))
-
     def _swap(self, new: Path) -> None:
         self._refuse_to_lose_files()
         if self.folder.exists():
@@ -92,7 +93,7 @@ class Published:
     def _refuse_to_lose_files(self) -> None:
         if self.folder.is_mount() or (self.folder.exists() and not self.folder.is_dir()):
             raise UsageError(f"{self.folder} is a file or a mount, which cannot be replaced; choose another `to`")
-        if (receipt := self._receipt()).owner != self.owner:
+        if (receipt := self._receipt).owner != self.owner:
             raise UsageError(f"{self.folder} holds the export of {receipt.owner}; delete it, or choose another `to`")
         for name in (name for name, _ in _stamps(self.folder) if name not in receipt.files):
             raise UsageError(
@@ -100,6 +101,7 @@ class Published:
                 "move that, or choose another `to`"
             )
 
+    @cached_property
     def _receipt(self) -> _Receipt:
         try:
             return _Receipt(**json.loads((self.folder / RECEIPT).read_bytes()))
@@ -107,20 +109,11 @@ class Published:
             return _Receipt(self.owner, "", "", {})
 
 
-class _InPlace(Published):
-    def _present(self, receipt: _Receipt) -> dict[str, str]:
-        return dict(_stamps(self.folder, (path for name in receipt.files if (path := self.folder / name).exists())))
-
-    def _swap(self, new: Path) -> None:
-        for path in sorted(new.iterdir(), key=lambda path: path.name == RECEIPT):
-            path.replace(self.folder / path.name)
-        sync(self.folder)
-
-    def _refuse_to_lose_files(self) -> None:
-        """It deletes none."""
-
-
-def _stamps(folder: Path, paths: Iterator[Path] | None = None) -> Iterator[tuple[str, str]]:
-    for path in paths or folder.rglob("*"):
+def _stamps(folder: Path) -> Iterator[tuple[str, str]]:
+    for path in folder.rglob("*"):
         if path.name not in _UNCOUNTED and not stat.S_ISDIR((info := path.lstat()).st_mode):
-            yield str(path.relative_to(folder)), f"{info.st_size}:{info.st_mtime_ns}"
+            yield str(path.relative_to(folder)), _stamp(info)
+
+
+def _stamp(info: os.stat_result) -> str:
+    return f"{info.st_size}:{info.st_mtime_ns}"

@@ -38,7 +38,11 @@ class Row:
 
     def from_root(self, path: str) -> str:
         """A path as the row writes it, made to start at the set's root."""
-        return path if path.startswith("/") else self.folder + path
+        return path if is_absolute(path) else self.folder + path
+
+
+def is_absolute(path: str) -> bool:
+    return path.startswith(("/", "s3://"))
 
 
 def place(source: str | None, line: int | None) -> str:

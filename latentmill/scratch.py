@@ -10,7 +10,9 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+from latentmill.errors import MachineFault
 
 _PREFIX = "latentmill-run-"
 
@@ -58,6 +60,13 @@ class Scratch:
         Path(unnamed).rename(self.folder / "lock")
         self.max_bytes = self._room = max_bytes
         self._parcels, self._changed = 0, threading.Condition()
+
+    def new_file(self) -> tuple[Path, IO[bytes]]:
+        try:
+            descriptor, name = tempfile.mkstemp(prefix="copy-", dir=self.folder)
+        except OSError as error:  # or a missing folder could pass for a row's missing file
+            raise MachineFault(f"nothing can be written in {self.folder} ({error.strerror})") from None
+        return Path(name), os.fdopen(descriptor, "wb")
 
     def wait_for_room(self) -> None:
         """A row's size is known only once it is prepared, so each worker can overdraw by one row."""

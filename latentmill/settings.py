@@ -13,6 +13,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    PlainValidator,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -20,6 +21,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from latentmill.errors import UsageError, suggest
+from latentmill.locations import Location
 
 Place = tuple[str | int, ...]
 
@@ -51,14 +53,23 @@ def _refuse_address(value: Any) -> Any:
     return value
 
 
-def _duration(value: Any) -> timedelta:
+def _location(value: Any, info: ValidationInfo) -> Location:
+    if isinstance(value, str) and re.fullmatch(r"s3://[\w.-]+(/.*)?", value):
+        return Location.of(value).real()
+    if not isinstance(value, str | Path) or not value or "://" in str(value):
+        raise ValueError("it must be a local path or s3://bucket/key")
+    return Location.of(str(resolve(value, info)))
+
+
+def duration(value: Any) -> timedelta:
     if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd])", str(value)):
         return timedelta(seconds=float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]])
     raise ValueError("it must be a number and a unit, such as 90s, 30m, 24h or 7d")
 
 
 LocalPath = Annotated[Path, BeforeValidator(_refuse_address), AfterValidator(resolve)]
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
+AnyPath = Annotated[Location, PlainValidator(_location)]
+Duration = Annotated[timedelta, BeforeValidator(duration)]
 Model = TypeVar("Model", bound=BaseModel)
 
 

@@ -15,6 +15,7 @@ class Shelf:
     def __init__(self, store: Store, own: ContractFolder) -> None:
         self._own = own
         self._folders = [own, *(folder for folder in store.everywhere(own.id) if folder != own)]
+        self._recorded: list[Mapping[str, str]] = []
         self._claimed: set[str] = set()
         self._released = threading.Condition()
 
@@ -25,7 +26,7 @@ class Shelf:
         """A sound member with this key, listed or not, linked here if it lay in another set."""
         folder, member = self._find(key)
         if member and folder != self._own:
-            folder.storage.copy(folder.member_name(key), self._own.member_name(key))
+            folder.storage.link(folder.member_name(key), self._own.member_name(key), member.data)
         if member:
             self._index(member, key)
         return member
@@ -46,6 +47,11 @@ class Shelf:
         key = member_key(member.digests)
         self._own.storage.write(self._own.member_name(key), member.data)
         self._index(member, key)
+
+    def record_environment(self, environment: Mapping[str, str]) -> None:
+        if environment not in self._recorded:
+            self._own.record_environment(environment)
+            self._recorded.append(environment)
 
     @contextmanager
     def claim(self, digests: Iterable[str]) -> Iterator[Callable[[Iterable[str]], None]]:

@@ -1,6 +1,8 @@
 """Where an asset stands, from its manifests alone."""
 
-from collections.abc import Iterator, Mapping
+import math
+import time
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from latentmill.lists.versions import newest_version
@@ -16,7 +18,8 @@ class Status:
     served: str | None  # the contract that readers get
     checked: Mapping[int, Summary]  # the shards that were checked since then
     listed: int  # rows in the newest version of the list that any run has seen
-    behind: int  # checked shards whose rows have changed in that version since
+    behind: Collection[int]  # checked shards whose rows have changed in that version since
+    tags: Mapping[int, str]  # of the manifests
 
     @property
     def done(self) -> int:
@@ -50,6 +53,14 @@ class Status:
     def blocked(self) -> bool:
         return self.latest is not None and is_blocked(self.failed, self.rows, self.latest.max_failed_fraction)
 
+    def wanting(self) -> list[int]:
+        """The shards that are known to have work: unchecked or behind, with pending rows, or with a failure due."""
+        now, shards = time.time(), range(self.latest.shards if self.latest else 0)
+        idle = {
+            n for n, summary in self.checked.items() if not summary.pending and (summary.next_retry or math.inf) > now
+        }
+        return [shard for shard in shards if shard not in idle or shard in self.behind]
+
     @property
     def state(self) -> str:
         if not self.latest:
@@ -68,14 +79,19 @@ def is_blocked(failed: int, rows: int, max_failed_fraction: float) -> bool:
 
 def read_status(folder: SetFolder, encoder: str) -> Status:
     asset, version = folder.asset(encoder), newest_version(folder)
-    latest, current, checked = asset.latest(), asset.current(), {}
-    for shard in range(latest.shards if latest else 0):
-        summary = latest and asset.under(latest.contract).summary(shard, latest.shards)
-        if latest and summary and summary.begun == latest.begun:
-            checked[shard] = summary
+    latest, current = asset.latest(), asset.current()
+    found = asset.under(latest.contract).summaries(latest.shards) if latest else {}
+    checked = {shard: summary for shard, (summary, _) in found.items() if latest and summary.begun == latest.begun}
     rows, digests = (version.rows, dict(enumerate(version.digests))) if version else (0, {})
-    behind = sum(summary.list_digest != digests.get(shard) for shard, summary in checked.items())
-    return Status(latest, current.contract if current else None, checked, rows, behind)
+    behind = {shard for shard, summary in checked.items() if summary.list_digest != digests.get(shard)}
+    return Status(
+        latest,
+        current.contract if current else None,
+        checked,
+        rows,
+        behind,
+        {shard: tag for shard, (_, tag) in found.items()},
+    )
 
 
 def read_failures(folder: SetFolder, encoder: str, status: Status, shard: int) -> Iterator[Failure]:

@@ -6,22 +6,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
-from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import dagster as dg
 
-from assets import encoded_key, export_key
+from assets import encoded_key, export_key, op_name
+from assets.partitions import range_tags
 from latentmill.config import Asset, Config, NamedExport
 from latentmill.crew import Crew
 from latentmill.export import Exported
-from latentmill.manifest import shard_name
 from latentmill.mill import RunOptions
 from latentmill.progress import Progress
 from latentmill.status import read_status
 from latentmill.store import Store
+from latentmill.watch import ranges
 from orchestration.build import build_definitions
 from orchestration.instance import dagster_home
+from orchestration.liveness import fail_dead_runs, heartbeat_tag, keeping_alive
 from resources import encoder_key
 
 COUNTS = ("rows", "encoded", "reused", "failed", "pending", "media_gone")
@@ -47,6 +49,7 @@ def materialize(config: Config, assets: Sequence[Asset], options: RunOptions, pr
     """One encoder after another, each loaded at most once for all its sets and ranges. Then the exports."""
     home, started, succeeded = dagster_home(config), time.monotonic(), []
     with dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": _NO_CAPTURE}) as instance:
+        fail_dead_runs(instance)
         for name, group in groupby(assets, key=lambda asset: asset.encoder.name):
             with closing(Crew(config, config.encoders[name], progress)) as crew:
                 definitions = build_definitions(config, lent={"progress": progress, encoder_key(name): crew})
@@ -62,14 +65,11 @@ def materialize(config: Config, assets: Sequence[Asset], options: RunOptions, pr
 
 
 def _export(definitions: dg.Definitions, instance: dg.DagsterInstance, asset: Asset, named: NamedExport) -> Result:
-    run = definitions.resolve_implicit_global_asset_job_def().execute_in_process(
-        _QUIET, instance, asset_selection=[export_key(asset, named)], raise_on_error=False
-    )
-    result = Result(asset, named)
+    run, result = _execute(definitions, instance, export_key(asset, named), {}, {}), Result(asset, named)
     for event in run.get_asset_materialization_events():
         metadata = event.step_materialization_data.materialization.metadata
         values: dict[str, Any] = {name: entry.value for name, entry in metadata.items()}
-        result.exported = Exported(Path(values.pop("folder")), **values)
+        result.exported = Exported(**values)
     _take_in_failure(run, result)
     return result
 
@@ -77,28 +77,36 @@ def _export(definitions: dg.Definitions, instance: dg.DagsterInstance, asset: As
 def _materialize(
     definitions: dg.Definitions, instance: dg.DagsterInstance, asset: Asset, options: RunOptions, started: float
 ) -> Result:
-    key, shards, result = encoded_key(asset), asset.settings.shards, Result(asset)
-    job, step = definitions.resolve_implicit_global_asset_job_def(), asset.settings.shards_per_run or shards
-    for first in range(0, shards, step):
+    shards, result = asset.settings.shards, Result(asset)
+    for span in ranges(asset, range(shards)):
         left = options
         if options.limit is not None:
             left = replace(left, limit=options.limit - result.counts["encoded"])
         if options.max_seconds is not None:
             left = replace(left, max_seconds=max(0.0, options.max_seconds - (time.monotonic() - started)))
-        run = job.execute_in_process(
-            run_config={"ops": {definitions.resolve_assets_def(key).op.name: {"config": asdict(left)}}, **_QUIET},
-            instance=instance,
-            asset_selection=[key],
-            raise_on_error=False,
-            tags={
-                "dagster/asset_partition_range_start": shard_name(first, shards),
-                "dagster/asset_partition_range_end": shard_name(min(first + step, shards) - 1, shards),
-            },
-        )
-        _take_in(run, result)
+        ops = {op_name(asset): {"config": asdict(left)}}
+        _take_in(_execute(definitions, instance, encoded_key(asset), ops, range_tags(span, shards)), result)
         if result.error:
             break
     return result
+
+
+def _execute(
+    definitions: dg.Definitions,
+    instance: dg.DagsterInstance,
+    key: dg.AssetKey,
+    ops: dict[str, Any],
+    tags: dict[str, str],
+) -> dg.ExecuteInProcessResult:
+    with keeping_alive(instance, run_id := str(uuid4())):
+        return definitions.resolve_implicit_global_asset_job_def().execute_in_process(
+            {"ops": ops, **_QUIET},
+            instance,
+            asset_selection=[key],
+            raise_on_error=False,
+            run_id=run_id,
+            tags=tags | heartbeat_tag(run_id),
+        )
 
 
 def _take_in(run: dg.ExecuteInProcessResult, result: Result) -> None:

@@ -1,4 +1,6 @@
 import os
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,10 +11,20 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference media are not beside this checkout")
 
-os.environ |= {"DAGSTER_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
+os.environ |= {"DAGSTER_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))  # for workers
-for variable in ("DAGSTER_HOME", "LATENTMILL_CONFIG"):
+for variable in ["DAGSTER_HOME", "LATENTMILL_CONFIG", *(name for name in os.environ if name.startswith("AWS_"))]:
     os.environ.pop(variable, None)
+# No test can reach a real bucket, or use real credentials.
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_ACCESS_KEY_ID": "latentmill",
+    "AWS_SECRET_ACCESS_KEY": "latentmill",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -21,8 +33,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     """Weight hashes go to a cache of the tests' own. Downloaded models stay where they are."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(home / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
@@ -30,8 +42,8 @@ def _own_cache(tmp_path_factory):
 def _kept_worker():
     from latentmill.worker import Worker
 
-    worker = Worker("device", 2)
-    yield SimpleNamespace(call=worker.call, close=lambda: None)
+    worker = Worker("device", 600, 2)
+    yield SimpleNamespace(call=worker.call, is_running=worker.is_running, close=lambda: None)
     worker.close()
 
 
@@ -53,6 +65,53 @@ def project(tmp_path, tiny):
     from tests.project import Project
 
     return Project(tmp_path, tiny)
+
+
+@pytest.fixture
+def toy(project, monkeypatch):
+    """A project whose encoder is the toy."""
+    from tests.toy import use_toy
+
+    use_toy(project, monkeypatch)
+    return project
+
+
+@pytest.fixture(scope="session")
+def _servers(tmp_path_factory):
+    from tests.s3 import SERVERS
+
+    with ExitStack() as running:
+        yield cache(lambda kind: running.enter_context(SERVERS[kind](tmp_path_factory.mktemp(kind))))
+
+
+@pytest.fixture
+def _new_bucket(_servers, monkeypatch):
+    from latentmill.s3 import client
+    from tests.s3 import Bucket
+
+    def make(kind):
+        bucket = stack.enter_context(Bucket.on(_servers(kind)))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.endpoint)
+        monkeypatch.setattr(client, "FIRST_WAIT", 0.001)
+        stack.callback(client._connect.cache_clear)
+        return bucket
+
+    with ExitStack() as stack:
+        yield make
+
+
+@pytest.fixture(params=["moto", pytest.param("minio", marks=pytest.mark.slow)])
+def bucket(request, _new_bucket):
+    """An empty one. The product reaches it through a proxy that counts requests and can fail them."""
+    return _new_bucket(request.param)
+
+
+@pytest.fixture(params=["folder", "moto", pytest.param("minio", marks=pytest.mark.slow)])
+def anywhere(request, project, _new_bucket):
+    """Puts the project's store in each kind of storage, and gives the bucket, if any."""
+    if request.param != "folder":
+        project.config["store"] = (bucket := _new_bucket(request.param)).url("the store")
+        return bucket
 
 
 @pytest.fixture(scope="session")

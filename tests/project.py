@@ -55,7 +55,11 @@ class Project:
 
     @property
     def store(self):
-        return self.folder / self.config["store"]
+        return self.config["store"] if "://" in self.config["store"] else self.folder / self.config["store"]
+
+    @property
+    def storage(self):
+        return Store.at(self.store).storage
 
     def clip(self, name, frames=12, **options):
         """A clip that differs from all earlier ones."""
@@ -145,6 +149,10 @@ class Project:
 
     def members(self):
         return {path: path.stat().st_mtime_ns for path in self.store.rglob("*.safetensors")}
+
+    def blobs(self, ending=""):
+        """The names in the store, wherever that is."""
+        return sorted(name for name in self.storage.list("walks") if name.endswith(ending))
 
     def manifest(self):
         """All manifests as pandas reads them."""

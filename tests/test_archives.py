@@ -12,12 +12,17 @@ import pandas as pd
 import pytest
 
 from latentmill.archives import formats, listing
+from latentmill.locations import Location
 from latentmill.rows import shard_of
 from latentmill.scratch import Scratch
 from tests.project import counts
 from tests.toy import use_toy
 
 pytestmark = pytest.mark.usefixtures("warm_device")
+
+
+def entries_of(path):
+    return listing.Listing.of(Location.of(str(path)), "").entries
 
 
 def pack(path, members):
@@ -52,7 +57,7 @@ def toy(project, monkeypatch):
 def passes(monkeypatch):
     """How often each archive is listed, and how often its reader starts from the top."""
     seen, of, tar_open = Counter(), listing.Listing.of, formats.Tar.open
-    monkeypatch.setattr(listing.Listing, "of", lambda path: seen.update([f"list {path.name}"]) or of(path))
+    monkeypatch.setattr(listing.Listing, "of", lambda path, at: seen.update([f"list {path.name}"]) or of(path, at))
 
     def counting(tar, place):
         seen["read"] += place <= getattr(tar, "last", place)
@@ -181,7 +186,7 @@ def test_a_compressed_tar_whose_end_is_zeros_gives_no_wrong_bytes(project):
     whole = (path := pack(project.folder / "a.tgz", members)).read_bytes()
     for size in range(len(whole) // 4, len(whole) - 99, 97):
         path.write_bytes(whole[:size].ljust(len(whole), b"\0"))
-        for name, entry in listing.Listing.of(path).entries.items():
+        for name, entry in entries_of(path).items():
             assert entry.problem or entry.sha256 == hashlib.sha256(members[name]).hexdigest()
 
 
@@ -191,7 +196,7 @@ def test_a_hard_link_keeps_what_it_was_linked_to(tmp_path):
         link.type, link.linkname = tarfile.LNKTYPE, "a.mp4"
         archive.addfile(link)
         archive.addfile(tarfile.TarInfo("a.mp4"))
-    assert {name: entry.size for name, entry in listing.Listing.of(tmp_path / "a.tar").entries.items()} == {
+    assert {name: entry.size for name, entry in entries_of(tmp_path / "a.tar").items()} == {
         "a.mp4": 0,
         "b.mp4": 3,
     }
@@ -200,7 +205,7 @@ def test_a_hard_link_keeps_what_it_was_linked_to(tmp_path):
 @pytest.mark.parametrize("name", ["a.zip", "a.tgz"])
 def test_only_captions_are_kept_in_a_listing(tmp_path, name):
     members = {"a.txt": b"x" * 99_999, "a.mp4": b"", "poses.txt": b"x" * 99_999, "readme.txt": b"x"}
-    entries = listing.Listing.of(pack(tmp_path / name, members)).entries
+    entries = entries_of(pack(tmp_path / name, members))
     assert {name: entry.text for name, entry in entries.items() if entry.text} == {"a.txt": members["a.txt"]}
 
 

@@ -68,7 +68,13 @@ def test_init_run_status_from_a_folder_with_modules_named_like_ours(project):
         ("walks:", "../up:", "line 5 (sets.../up): '../up' is not allowed; a name is"),
         ("enc:", "samples:", "clashes with 'samples'"),
         ("store: ./store\n", "", "(store): this setting is required"),
-        ("./store", "s3://bucket/store", "it must be a local path"),
+        ("./store", "gs://bucket/store", "it must be a local path or s3://bucket/key"),
+        (
+            "[enc]",
+            "[enc]\n    watch: maybe",
+            "line 8 (sets.walks.watch): 'maybe' is not allowed; it must be true, false",
+        ),
+        ("[enc]", "[enc]\n    schedule: nightly", "it must be the five fields of cron"),
         ("walks.jsonl", "[walks.jsonl]", "it must be a local path"),
         ("./store", "./store\ndevices: [gpu0]", "it must be auto, cpu, or a list"),
         (CONFIG, "- a list", "it should be a mapping"),
@@ -86,7 +92,9 @@ def test_names_stay_text_and_paths_start_at_the_file(tmp_path):
     (path := tmp_path / "latentmill.yaml").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     config = load_config(path, registry())
     assert [(asset.set, asset.settings.shards) for asset in config.assets] == [("007", 8), ("no", 3)]
-    assert config.store == tmp_path / "store" and config.assets[1].settings.samples == tmp_path / "walks.jsonl"
+    assert (
+        str(config.store) == f"{tmp_path}/store" and str(config.assets[1].settings.samples) == f"{tmp_path}/walks.jsonl"
+    )
 
 
 def cut_weights(project):

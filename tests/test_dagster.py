@@ -16,6 +16,7 @@ from assets import encoded
 from latentmill.rows import shard_of
 from latentmill.shelf import Shelf
 from orchestration.build import build_definitions
+from orchestration.cli.terminal import Bars
 from tests.clips import numbered_frame
 from tests.conftest import ROOT
 from tests.project import counts
@@ -138,18 +139,19 @@ def test_a_run_of_the_check_alone_encodes_nothing(project, warm_device):
     assert not result.get_asset_materialization_events() and not project.members()
 
 
-def test_the_retry_policy_resumes_after_a_machines_fault(project, monkeypatch):
+def test_the_retry_policy_resumes_after_a_machines_fault(project, warm_device, monkeypatch):
     monkeypatch.setattr(encoded, "RETRIES", dg.RetryPolicy(max_retries=1))
     use_toy(project, monkeypatch)
     rows = toy_rows(project, 8)
     project.set["shards"] = 1
-    project.list(*rows[:-1], rows[-1] | {"trouble": "die"})
+    project.list(*rows[:-1], rows[-1] | {"trouble": "fill the disk in encode"})
+    monkeypatch.setattr(Bars, "say", lambda _, text: "trying again" in text and (project.folder / "diary.go").touch())
     result = project.run()
     assert result["encoded"] + result["reused"] == 8 and result["reused"] > 0
     assert len(diary(project, "load")) == 2
 
 
-def test_a_fault_that_lasts_fails_the_run_and_no_row(project, monkeypatch):
+def test_a_fault_that_lasts_fails_the_run_and_no_row(project, warm_device, monkeypatch):
     monkeypatch.setattr(encoded, "RETRIES", dg.RetryPolicy(max_retries=1))
     monkeypatch.setattr(Shelf, "add", lambda _, member: Path("/dev/full").write_bytes(member.data))
     project.list("a")

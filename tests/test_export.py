@@ -180,7 +180,7 @@ def test_an_export_that_fails_or_is_killed_leaves_the_last_one_whole(codes):
     assert killed.returncode == -signal.SIGKILL and files(codes) == before
     with open(codes.open()["c"].path, "ab") as member:  # noqa: PTH123
         member.write(b"!")
-    assert "the member of row 'c' does not match its checksum; delete" in refusal(codes)
+    assert "the member of row 'c' does not match its checksum" in refusal(codes)
     assert files(codes) == before and sorted(path.name for path in (codes.folder / "out").iterdir()) == beside
 
 

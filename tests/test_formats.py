@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from latentmill.errors import UsageError
 from latentmill.lists.columns import Columns
 from latentmill.lists.delimited import delimited
+from latentmill.locations import Location
 from tests.project import counts
 
 pytestmark = pytest.mark.usefixtures("warm_device")
@@ -86,7 +87,7 @@ def test_any_caption_survives_csv(tmp_path_factory, captions, delimiter, quoting
     rows = [[f"{n}.mp4", caption] for n, caption in enumerate(captions)]
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([["video", "text"], *rows])
     (path := tmp_path_factory.getbasetemp() / "any.csv").write_bytes(text.getvalue().encode())
-    read = [list(record.values.values()) for record in delimited(path, "utf-8", Columns({}))]
+    read = [list(record.values.values()) for record in delimited(Location.of(str(path)), "utf-8", Columns({}))]
     assert read == [[target, caption if caption.strip() else ""] for target, caption in rows]
 
 
@@ -99,7 +100,9 @@ def test_no_stray_quote_swallows_another_line(tmp_path_factory, captions, order)
     captions = [c.replace(",", "") if order.index("{caption}") < order.index("{n}.ts") else c for c in captions]
     header = line.replace("{n}.ts", "video").replace("7", "start").format(caption="text")
     path.write_text(header + "".join(line.format(n=n, caption=caption) for n, caption in enumerate(captions)))
-    assert [record.line for record in delimited(path, "utf-8", Columns({}))] == list(range(2, len(captions) + 2))
+    assert [record.line for record in delimited(Location.of(str(path)), "utf-8", Columns({}))] == list(
+        range(2, len(captions) + 2)
+    )
 
 
 def test_a_malformed_csv_line_fails_alone(project):

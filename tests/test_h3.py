@@ -54,7 +54,9 @@ def assert_equal(ours, theirs):
 def work(monkeypatch):
     """The parts that each row has had made on the device."""
     seen, encode = [], Devices.encode
-    monkeypatch.setattr(Devices, "encode", lambda self, parcel: seen.append(parcel.unwrap()[0]) or encode(self, parcel))
+    monkeypatch.setattr(
+        Devices, "encode", lambda self, parcel, on: seen.append(parcel.unwrap()[0]) or encode(self, parcel, on)
+    )
     return seen
 
 

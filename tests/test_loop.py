@@ -14,7 +14,7 @@ from safetensors import safe_open
 
 from latentmill import mill, on_device
 from latentmill.crew import Crew
-from latentmill.errors import MachineFault
+from latentmill.ledger import Ledger
 from latentmill.preparers import cores
 from latentmill.progress import Progress
 from latentmill.rows import shard_of
@@ -124,7 +124,7 @@ def test_frames_in_flight_stay_within_the_scratch_budget(project):
 
 
 def two_cpus(names):
-    return ["cpu", "cpu"]
+    return ["cpu:0", "cpu:1"]
 
 
 def test_devices_share_one_queue_and_each_loads_once(project, monkeypatch):
@@ -168,30 +168,11 @@ def test_rows_that_fail_after_the_model_count_against_the_limit(project, warm_de
     assert project.mill(limit=1) == counts(failed=1, pending=5)
 
 
-def test_a_model_that_blames_a_row_fails_the_run_and_no_other_row(project):
-    first, *others = toy_rows(project, 6)
-    project.list(first | {"trouble": "refuse late"}, *others)
-    with pytest.raises(MachineFault, match="too late to say so"):
-        project.mill()
-    assert project.json("failures") == []
-
-
-def test_a_dead_worker_blames_no_row_and_loses_nothing(project):
-    rows = toy_rows(project, 8)
-    project.set["shards"] = 1
-    project.list(*rows[:-1], rows[-1] | {"trouble": "die"})
-    with pytest.raises(MachineFault, match="device worker was killed"):
-        project.mill()
-    [status] = project.json("status")
-    assert status["failed"] == 0 and status["done"] == len(project.members()) > 0
-    assert project.mill() == counts(encoded=8 - status["done"], reused=status["done"])
-
-
 def test_manifests_are_saved_while_a_shard_is_under_way(project, monkeypatch):
     monkeypatch.setattr(mill, "SAVE_EVERY", 0)
     seen = []
-    save = mill.Mill._save
-    monkeypatch.setattr(mill.Mill, "_save", lambda *args: seen.append(project.json("status")[0]["done"]) or save(*args))
+    save = Ledger.save
+    monkeypatch.setattr(Ledger, "save", lambda *args: seen.append(project.json("status")[0]["done"]) or save(*args))
     project.options.update(seconds=0.1)
     project.set["shards"] = 1
     project.list(*toy_rows(project, 4))
@@ -205,7 +186,7 @@ def test_manifests_are_saved_while_a_shard_is_under_way(project, monkeypatch):
 def test_after_a_kill_only_rows_in_flight_are_redone_and_nothing_is_left_behind(project, how):
     rows = toy_rows(project, 8)
     project.set["shards"] = 1
-    project.list(*rows[:-1], rows[-1] | {"trouble": "hang"})
+    project.list(*rows[:-1], rows[-1] | {"trouble": "hang in encode"})
     project.save()
     command = ["env", "--default-signal=HUP", LATENTMILL, "run"]  # the tests may be under nohup
     with subprocess.Popen(command, cwd=project.folder, stderr=subprocess.PIPE, text=True) as run:
@@ -236,21 +217,6 @@ def test_a_slow_run_on_an_old_list_does_not_undo_a_newer_one(project):
         project.mill()
         list(slow.run([0]))
     assert project.open().ids == ["1", "2"]
-
-
-def test_a_run_that_stops_early_keeps_what_another_finished_meanwhile(project, monkeypatch):
-    project.set["shards"] = 1
-    project.list(*toy_rows(project, 4))
-    save = mill.Mill._save
-
-    def after_a_whole_run(*args):
-        monkeypatch.setattr(mill.Mill, "_save", save)
-        assert project.mill() == counts(encoded=3, reused=1)
-        return save(*args)
-
-    monkeypatch.setattr(mill.Mill, "_save", after_a_whole_run)
-    assert project.mill(limit=1) == counts(encoded=1, reused=3)
-    assert len(project.open()) == 4
 
 
 def test_the_runs_own_process_never_imports_torch(project):

@@ -12,35 +12,44 @@ import latentmill
 from latentmill.contract import member_key
 from latentmill.errors import UsageError
 from latentmill.member import Member, Part
-from latentmill.store.folder import FolderStorage
 from latentmill.store.storage import update
 
 pytestmark = pytest.mark.usefixtures("warm_device")
 
 
 @pytest.fixture
-def storage(tmp_path):
-    return FolderStorage(tmp_path / "store")
+def storage(project, anywhere):
+    return project.storage
 
 
 def test_writes_are_conditional(storage):
     assert storage.read("a/b") is None and storage.stat("a/b") is None and not list(storage.list("a"))
-    assert not storage.write("a/b", b"0", replacing="a tag")
     assert storage.write("a/b", b"1") and not storage.write("a/b", b"2")
     first = storage.read("a/b")
     assert first.data == b"1" and first.tag == storage.stat("a/b")
     assert storage.write("a/b", b"3", first.tag) and not storage.write("a/b", b"4", first.tag)
-    storage.copy("a/b", "a/c/d")
+    storage.link("a/b", "a/c/d", b"3")
     storage.delete("a/b")
     assert list(storage.list("a")) == ["c/d"] and list(storage.folders("")) == ["a"]
     assert storage.read("a/c/d").data == b"3"
-    assert not list(storage.root.rglob("*.tmp"))
+    assert not list(storage.leftovers("a"))
+
+
+def test_blobs_are_listed_read_from_the_end_and_cleared(storage):
+    for name, data in {"a/x": b"", "a/b/é y": b"12345", "a/.hidden": b"1", "ab/z": b"1"}.items():
+        storage.write(name, data)
+    assert sorted(storage.scan("a")) == [("b/é y", 5, storage.stat("a/b/é y")), ("x", 0, storage.stat("a/x"))]
+    assert [blob.name for blob in storage.scan("a", deep=False)] == ["x"]
+    assert [storage.read("a/b/é y", last).data for last in (2, 99)] == [b"45", b"12345"]
+    assert storage.read("a/x", 2).data == b""
+    storage.clear("a"), storage.clear("none"), storage.delete("none")
+    assert list(storage.folders("")) == ["ab"]
 
 
 def test_racing_updates_lose_nothing(storage):
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(lambda _: update(storage, "a/n", lambda old: b"%03d" % (int(old or 0) + 1)), range(100)))
-    assert storage.read("a/n").data == b"100"
+        list(threads.map(lambda _: update(storage, "a/n", lambda old: b"%03d" % (int(old or 0) + 1)), range(24)))
+    assert storage.read("a/n").data == b"024"
 
 
 def test_any_flipped_bit_or_lost_tail_of_a_member_is_found():

@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 import latentmill
-from latentmill import files, worker
+from latentmill import worker
+from latentmill.media_root import MediaRoot
 from tests.project import Project, counts
 from tests.stock import write_checkpoint
 
@@ -38,7 +39,7 @@ def no_workers(project, monkeypatch):
 
 
 def test_with_nothing_changed_nothing_is_loaded_hashed_or_written(project, no_workers, monkeypatch):
-    monkeypatch.setattr(files, "sha256", lambda path: pytest.fail(f"{path} was hashed"))
+    monkeypatch.setattr(MediaRoot, "sha256", lambda _, path, stamp: pytest.fail(f"{path} was hashed"))
     before = {path: path.stat().st_mtime_ns for path in project.store.rglob("*") if path.is_file()}
     assert project.planned_run() == counts(reused=3)
     assert {path: path.stat().st_mtime_ns for path in project.store.rglob("*") if path.is_file()} == before

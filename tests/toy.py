@@ -3,6 +3,7 @@
 It writes a line to its diary for each thing that it does, and a row's `trouble` makes it misbehave.
 """
 
+import errno
 import json
 import os
 import signal
@@ -15,17 +16,22 @@ import numpy as np
 from latentmill.encoder import Inputs, Prepared, Recipe
 from latentmill.errors import BadRow
 from latentmill.member import Part
+from latentmill.progress import still_working
 from latentmill.settings import LocalPath, Settings
 
 
 class Toy:
     meta_entry: ClassVar[str] = "omni"
     exports: ClassVar[dict] = {}
+    trial_frames = 1
 
     class Options(Settings):
         diary: LocalPath = Path("diary.jsonl")
         max_batch: int = 1
         seconds: float = 0
+        fits: int = 99  # a bigger batch runs out of memory
+        version: int = 1
+        broken_device: str = ""
         ballast: int = 0
         dtype: str = "float32"
         devices: int = 1  # a load returns only when this many have begun
@@ -34,7 +40,7 @@ class Toy:
         self.options, self.max_batch = options, options.max_batch
 
     def recipe(self):
-        return Recipe(1, [], {})
+        return Recipe(1, [], {"version": self.options.version})
 
     def parts(self, row):
         masks = [row.fields["mask"]] if "mask" in row.fields else []
@@ -53,37 +59,55 @@ class Toy:
             files[row.target].write_bytes(b"other bytes")
         if trouble == "rewrite and refuse":
             raise BadRow("half a file")
+        self._misbehave("prepare", trouble)
         header = {"header": Part(meta={"target": row.target})} if "header" in parts else {}
         return Prepared(arrays, (row.id, row.fields.get("text", ""), trouble), header)
 
     def load(self, device):
         self._note("load")
+        self.broken = str(device) == self.options.broken_device
         while self.options.diary.read_text().count('"load"') < self.options.devices:
             time.sleep(0.02)
         return self
 
     def encode(self, batch):
         self._note("encode", ids=[row.notes[0] for row in batch], parts=[sorted(row.parts) for row in batch])
-        time.sleep(self.options.seconds)
+        if self.broken:
+            raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+        if len(batch) > self.options.fits:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        for _ in range(10):
+            time.sleep(self.options.seconds / 10)
+            still_working()
         results = [{name: self._part(name, row) for name in row.parts} for row in batch]
         self._note("encoded", ids=[row.notes[0] for row in batch])
         return results
 
     def _part(self, name, row):
         _, text, trouble = row.notes
-        if trouble == "die" and not (mark := self.options.diary.with_suffix(".died")).exists():
-            mark.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        if trouble == "refuse late":
-            raise BadRow("too late to say so")
-        if trouble == "hang" and not self.options.diary.with_suffix(".go").exists():
-            time.sleep(600)
+        self._misbehave("encode", trouble)
         if name == "text":
             return Part({"prompt": np.array(list(text.encode()), np.int64)}, {"text": text})
         latents = row.tensors["bytes"].cpu().numpy() * (np.nan if trouble == "nan" else 1)
         if self.options.dtype == "bfloat16":
             import ml_dtypes  # noqa: F401 - teaches NumPy that name
         return Part({"features": latents.astype(self.options.dtype)}, {"device": row.tensors["bytes"].device.type})
+
+    def _misbehave(self, stage, trouble):
+        """A row's trouble is such as "hang in encode". While `diary.broken` holds one, every row has it."""
+        if (broken := self.options.diary.with_suffix(".broken")).exists():
+            trouble = broken.read_text()
+        what, _, where = (trouble or "").partition(" in ")
+        if where != stage or self.options.diary.with_suffix(".go").exists():
+            return
+        if what == "die once":
+            self.options.diary.with_suffix(".go").touch()
+        if what.startswith("die"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        if what == "hang":
+            time.sleep(600)
+        errors = {"raise": IndexError("a bug"), "refuse": BadRow("too late to say so"), "exhaust": MemoryError()}
+        raise errors.get(what, OSError(errno.ENOSPC, "No space left on device"))
 
     def _note(self, what, **details):
         with self.options.diary.open("a") as diary:

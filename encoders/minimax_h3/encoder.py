@@ -34,6 +34,10 @@ class MiniMaxH3:
     def canvases(self) -> Canvases:
         return read_canvases(self.checkpoint)
 
+    @property
+    def trial_frames(self) -> int:
+        return self.options.num_frames
+
     def recipe(self) -> Recipe:
         self.canvases = read_canvases(self.checkpoint)  # from the files that are hashed below, not an earlier state
         weights = [self.checkpoint.describe(name) for name in needed_files(self.checkpoint)]

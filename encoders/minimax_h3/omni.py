@@ -1,9 +1,7 @@
 """The export `omni`: an index of the members, beside them in the store or with them elsewhere."""
 
 import json
-import shutil
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,6 +9,7 @@ from pydantic import Field
 
 from encoders.minimax_h3.fields import own_fields
 from encoders.minimax_h3.framing import LATENT
+from latentmill.ahead import ahead
 from latentmill.encoder import Entry, Recipe
 from latentmill.rows import Row
 from latentmill.settings import LocalPath, Settings
@@ -35,11 +34,14 @@ class Omni:
 
     def write(self, entries: Iterable[Entry], folder: Path) -> None:
         """One index holds every row, since only one file can be replaced at a stroke."""
+
+        def brought(entry: Entry) -> Entry:
+            entry.bring(folder)
+            return entry
+
         with (folder / "index.00000.jsonl").open("w", encoding="utf-8") as index:
-            for entry in entries:
+            for entry in ahead(brought, entries) if self.folder else entries:
                 _, latents, *sides = entry.shapes["target_latents"]
-                if self.folder and not (folder / entry.member).exists():  # rows can share a member
-                    _bring(entry, self.folder, folder / entry.member)
                 line = {
                     "id": entry.row.id,
                     "member": entry.member,
@@ -49,19 +51,3 @@ class Omni:
                     "observations": sum(name.startswith("observation_") for name in entry.shapes),
                 }
                 index.write(json.dumps(line, ensure_ascii=False) + "\n")
-
-
-def _bring(entry: Entry, last_export: Path, path: Path) -> None:
-    """A link to the store's file, else to the last export's copy of it, else a new copy."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    stored = entry.folder / entry.member
-    for source in (stored, last_export / entry.member):
-        with suppress(OSError):
-            if _stamp(source) == _stamp(stored):
-                return path.hardlink_to(source)
-    path.write_bytes(entry.read().data)
-    shutil.copystat(stored, path)
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    return path.stat().st_size, int(path.stat().st_mtime)

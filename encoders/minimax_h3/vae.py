@@ -16,6 +16,7 @@ from torch import Tensor
 from encoders.minimax_h3.checkpoint import VAE
 from encoders.minimax_h3.clock import CHUNK
 from encoders.minimax_h3.loading import fill
+from latentmill.progress import still_working
 
 _MEAN, _STD, _SEED = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 42
 
@@ -46,6 +47,7 @@ class Vae:
 
     def _chunk(self, frames: Tensor) -> Tensor:
         """On the VAE's own tiles, since any others would give other latents."""
+        still_working()
         vae, pixels = self._vae, (frames.permute(3, 0, 1, 2).float().div(255) - self._mean) / self._std
         tops, heights, below = vae._split_tiles(
             pixels.shape[2], vae.tile_sample_min_height, vae.tile_sample_min_overlap_height

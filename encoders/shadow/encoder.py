@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 class Shadow:
     Options: ClassVar[type[BaseModel]] = options.Options
     meta_entry: ClassVar[str] = "meta"
+    trial_frames = 48
     exports: ClassVar[Mapping[str, type[Export]]] = {"shadow-shards": Shards}
 
     def __init__(self, options: options.Options) -> None:

@@ -12,6 +12,7 @@ from encoders.shadow.table import Table
 from encoders.shadow.tower import Tower
 from latentmill.encoder import Staged
 from latentmill.member import Part
+from latentmill.progress import still_working
 
 # To one pass. A GPU needs about 2 GB for it. A CPU gains nothing from more.
 _PIXELS = {"cuda": 1 << 24, "cpu": 1 << 20}
@@ -39,6 +40,7 @@ class Codes:
 
     def _pass(self, frames: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """Each frame's codes, and whether its tokens were finite."""
+        still_working()
         tokens = self._tower(frames)
         return sign_codes(tokens, self._mean, self._table), tokens.isfinite().flatten(1).all(1).cpu().numpy()
 

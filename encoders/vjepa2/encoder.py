@@ -34,6 +34,10 @@ class VJepa2:
     def sizes(self) -> Sizes:
         return Sizes.of(self.checkpoint)
 
+    @property
+    def trial_frames(self) -> int:
+        return self.options.source_frames or self.options.frames
+
     def recipe(self) -> Recipe:
         self.sizes = Sizes.of(self.checkpoint)  # from the files that are hashed below, not an earlier state
         chosen, sizes = self.options, self.sizes

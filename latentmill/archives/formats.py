@@ -1,7 +1,6 @@
 """Zip and tar behind one interface."""
 
 import errno
-import io
 import lzma
 import posixpath
 import struct
@@ -9,17 +8,16 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import IO, Self, cast
 from urllib.parse import quote
 
 from latentmill.archives.names import member_name
-from latentmill.errors import BadRow, MissingMedia
+from latentmill.errors import BadRow, unreadable
+from latentmill.locations import CHUNK, Location
 
-CHUNK = 1 << 20
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error, ValueError, OverflowError)
 
 
@@ -42,9 +40,9 @@ class Found:
 class Zip:
     streamed = False
 
-    def __init__(self, path: Path) -> None:
-        self._zip = zipfile.ZipFile(path)
-        self.close = self._zip.close
+    def __init__(self, stored: IO[bytes]) -> None:
+        self._zip = zipfile.ZipFile(stored)
+        self.close = stored.close
 
     def walk(self) -> Iterator[Found]:
         for place, info in enumerate(self._zip.infolist()):
@@ -73,11 +71,11 @@ class _Header(tarfile.TarInfo):
 
 
 class Tar:
-    def __init__(self, path: Path) -> None:
-        self._tar = tarfile.open(path, tarinfo=_Header, encoding="utf-8")  # noqa: SIM115
+    def __init__(self, stored: IO[bytes]) -> None:
+        self._tar = tarfile.open(fileobj=stored, tarinfo=_Header, encoding="utf-8")  # noqa: SIM115
         self._file = cast(IO[bytes], self._tar.fileobj)
-        self.streamed = not isinstance(self._file, io.BufferedReader)  # going back means starting again
-        self.close = self._tar.close
+        self.streamed = self._file is not stored  # going back means starting again
+        self.close = stored.close
 
     def walk(self) -> Iterator[Found]:
         for info in self._tar:
@@ -98,8 +96,11 @@ class Tar:
         return cast(IO[bytes], self._tar.extractfile(info))
 
 
-def open_archive(path: Path) -> Zip | Tar:
-    return Zip(path) if path.suffix.lower() == ".zip" else Tar(path)
+def open_archive(path: Location, stamp: str) -> Zip | Tar:
+    with ExitStack() as unless_it_opens:
+        archive = (Zip if path.name.lower().endswith(".zip") else Tar)(unless_it_opens.enter_context(path.open(stamp)))
+        unless_it_opens.pop_all()
+        return archive
 
 
 def is_the_machines_fault(error: Exception) -> bool:
@@ -112,7 +113,7 @@ def blaming_the_archive(what: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, PermissionError) as error:
-        raise MissingMedia(f"{what} cannot be read ({error.strerror}); check its permissions") from None
+        raise unreadable(what, error) from None
     except EOFError:
         raise CutOff(f"{what} is cut off; copy the archive again") from None
     except RuntimeError as error:

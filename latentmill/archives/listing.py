@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from latentmill.archives.formats import CHUNK, CutOff, Found, Tar, Zip, blaming_the_archive, open_archive
+from latentmill.archives.formats import CutOff, Found, Tar, Zip, blaming_the_archive, open_archive
 from latentmill.errors import BadRow
 from latentmill.limits import MAX_LINE_BYTES
+from latentmill.locations import CHUNK, Location
 from latentmill.tables import open_parquet
 
 _SHORT_TEXT = 1 << 16
@@ -45,12 +45,12 @@ class Listing:
     damage: str | None  # why there may be more members than these
 
     @classmethod
-    def of(cls, path: Path) -> "Listing":
+    def of(cls, path: Location, stamp: str) -> "Listing":
         """Of members with one name the last counts, as it would after unpacking."""
         entries: dict[str, Entry] = {}
         links, streamed, damage, last = dict[str, str](), False, None, -1
         try:
-            with blaming_the_archive(repr(path.name)), closing(open_archive(path)) as archive:
+            with blaming_the_archive(repr(path.name)), closing(open_archive(path, stamp)) as archive:
                 streamed = archive.streamed
                 for found in archive.walk():
                     last = found.place

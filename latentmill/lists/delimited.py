@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 from latentmill.errors import UsageError
@@ -17,6 +16,7 @@ from latentmill.lists.json_records import DECODER
 from latentmill.lists.record import Record
 from latentmill.lists.text import TOO_LONG, read_lines
 from latentmill.lists.videos import MEDIA_SUFFIXES
+from latentmill.locations import Location
 
 Line = tuple[int, str | None]
 _HEADER_WITHIN = 50  # lines
@@ -36,7 +36,7 @@ class _Header:
         return any(name != name.strip() for name in self.names[1:])
 
 
-def delimited(path: Path, encoding: str, columns: Columns) -> Iterator[Record]:
+def delimited(path: Location, encoding: str, columns: Columns) -> Iterator[Record]:
     lines = read_lines(path, encoding)
     top = list(islice(lines, _HEADER_WITHIN))
     if not (header := _find_header(top, "\t,;|" if ".tsv" in path.name.lower() else ",;\t|", columns)):

@@ -3,20 +3,20 @@
 import json
 import reprlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from latentmill.errors import UsageError
 from latentmill.limits import MAX_DEPTH
 from latentmill.lists.record import Record
 from latentmill.lists.text import TOO_LONG, read_lines, read_text
+from latentmill.locations import Location
 
 TOO_DEEP = f"JSON is nested over {MAX_DEPTH} deep; flatten it"
 # Python's own json.dumps writes NaN for a gap in a data frame. Infinity is no gap, and stays as text.
 DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else name)
 
 
-def json_lines(path: Path, encoding: str, warn: Callable[[str], None]) -> Iterator[Record]:
+def json_lines(path: Location, encoding: str, warn: Callable[[str], None]) -> Iterator[Record]:
     for number, line in read_lines(path, encoding, growing=True):
         if line is None:
             yield Record(number, {}, TOO_LONG)
@@ -33,7 +33,7 @@ def json_lines(path: Path, encoding: str, warn: Callable[[str], None]) -> Iterat
                     warn(f"{path.name} line {number} has no end and is not JSON yet, so it is not a row")
 
 
-def json_file(path: Path, encoding: str, warn: Callable[[str], None]) -> Iterator[Record]:
+def json_file(path: Location, encoding: str, warn: Callable[[str], None]) -> Iterator[Record]:
     """An array, or JSON Lines, which pandas and others also save as .json."""
     start = next((line for _, line in read_lines(path, encoding, growing=True) if line is None or line.strip()), "")
     if start is not None and not start.lstrip().startswith("[") and (not start or _is_record(start)):

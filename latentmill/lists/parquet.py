@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -12,13 +11,14 @@ import pyarrow.parquet as pq
 from latentmill.errors import UsageError
 from latentmill.lists.columns import Columns
 from latentmill.lists.record import Record
+from latentmill.locations import Location
 
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def parquet(path: Path, columns: Columns, warn: Callable[[str], None]) -> Iterator[Record]:
+def parquet(path: Location, columns: Columns, warn: Callable[[str], None]) -> Iterator[Record]:
     try:
-        with pq.ParquetFile(path) as file:
+        with path.open() as stored, pq.ParquetFile(stored, pre_buffer=False) as file:
             columns.check_header(path.name, file.schema_arrow.names)
             known = {name for found in columns.candidates(tuple(file.schema_arrow.names)).values() for name in found}
             names, number = [], 0
@@ -27,7 +27,7 @@ def parquet(path: Path, columns: Columns, warn: Callable[[str], None]) -> Iterat
                     warn(f"{path.name}: left out the column {column.name!r}, as it holds bytes")
                 elif not column.name.startswith("__index_level_"):  # pandas' own
                     names.append(column.name)
-            for batch in file.iter_batches(8192, columns=names):
+            for batch in file.iter_batches(8192, columns=names, use_threads=False):
                 for values in zip(*map(_values, batch.columns), strict=True):
                     number += 1
                     yield Record(number, dict(zip(batch.schema.names, values, strict=True)))

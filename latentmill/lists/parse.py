@@ -1,10 +1,8 @@
 """From a list's rows to one Arrow table for each shard."""
 
 import json
-import os
 from collections.abc import Iterable
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,15 +13,16 @@ from latentmill.archives.names import compressed_tar
 from latentmill.limits import MAX_DEPTH, MAX_LINE_BYTES
 from latentmill.lists.json_records import TOO_DEEP
 from latentmill.lists.record import Listed
+from latentmill.locations import Location
 from latentmill.manifest import LISTED, lines
-from latentmill.rows import place, shard_of
+from latentmill.rows import Row, is_absolute, place, shard_of
 
 # A row with a `problem` fails as it is, without a look at its media.
 SCHEMA = LISTED.append(pa.field("problem", pa.string()))
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
-def parse(rows: Iterable[Listed], shards: int, pixel_aspect: str, root: Path) -> list[pa.Table]:
+def parse(rows: Iterable[Listed], shards: int, pixel_aspect: str, root: Location) -> list[pa.Table]:
     tables, owners, remaining = [SCHEMA.empty_table()], [], iter(rows)
     while batch := list(islice(remaining, 4096)):
         sources, numbers, folders, fields, _ = zip(*batch, strict=True)
@@ -72,7 +71,7 @@ def _too_deep(fields: dict[str, Any]) -> bool:
     return bool(level)
 
 
-def _settle_duplicates(table: pa.Table, root: Path) -> tuple[pa.Table, np.ndarray]:
+def _settle_duplicates(table: pa.Table, root: Location) -> tuple[pa.Table, np.ndarray]:
     """Rows with one id count once if they are the same, and all fail if they differ. Also gives those to keep."""
     counts, kept = pc.value_counts(table["id"].drop_null()), np.ones(len(table), bool)
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
@@ -83,7 +82,7 @@ def _settle_duplicates(table: pa.Table, root: Path) -> tuple[pa.Table, np.ndarra
     problems = table["problem"].to_pylist()
     for group in groups.values():
         versions = {(row["row"], row["folder"], row["problem"]) for row in group.values()}
-        if len(versions) == 1 or len({(_resolved(text, root / folder), why) for text, folder, why in versions}) == 1:
+        if len(versions) == 1 or len({(_resolved(text, root, folder), why) for text, folder, why in versions}) == 1:
             kept[list(group)[1:]] = False
             continue
         rows = list(group.values())
@@ -94,9 +93,11 @@ def _settle_duplicates(table: pa.Table, root: Path) -> tuple[pa.Table, np.ndarra
     return table.set_column(len(LISTED), "problem", pa.array(problems, pa.string())), np.flatnonzero(kept)
 
 
-def _resolved(text: str, folder: Path) -> str:
-    fields = json.loads(text)
-    return json.dumps(fields | {"target": os.path.realpath(folder / fields.get("target", ""))}, sort_keys=True)
+def _resolved(text: str, root: Location, folder: str) -> str:
+    row = Row(json.loads(text), folder=folder)
+    path = row.from_root(row.fields.get("target", ""))
+    target = Location.of(path) if is_absolute(path) else root / path
+    return json.dumps({**row.fields, "target": target.real().address}, sort_keys=True)
 
 
 def _places(rows: list[dict[str, Any]]) -> str:

@@ -4,10 +4,9 @@ import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from latentmill import files
+from latentmill.ahead import ahead
 from latentmill.archives.archive import Archives
 from latentmill.archives.names import ARCHIVES
 from latentmill.digest import digest
@@ -19,7 +18,8 @@ from latentmill.lists.fields import read_fields
 from latentmill.lists.json_records import json_file, json_lines
 from latentmill.lists.parquet import parquet
 from latentmill.lists.record import Listed, Record
-from latentmill.lists.videos import VIDEO_SUFFIXES, loose_video, packed_videos, walk
+from latentmill.lists.videos import VIDEO_SUFFIXES, captioned_video, packed_videos, walk
+from latentmill.locations import Location, Stamps
 from latentmill.media_root import MediaRoot
 
 if TYPE_CHECKING:
@@ -38,20 +38,23 @@ class Sources:
         self._said: list[str] = []
         self._left_out = defaultdict[str, list[str]](list)
         self._base, names = _expand(settings.samples)
-        self.root = self._base if settings.samples.is_dir() else settings.media_root or self._base
+        self.is_folder = names == [""]
+        self.root = self._base if self.is_folder else settings.media_root or self._base
         self.media = MediaRoot(self.root, archives)
-        self._files: dict[str, str | None] = {}  # list files and archives, with their stamps
-        self._videos: dict[str, str | None] = {}  # with their caption files
+        self._files: list[str] = []  # list files and archives
+        self._videos: dict[str, str | None] = {}  # with the names that their captions have, or would have
         for name in names:
             self._add(name)
         self._videos = dict(sorted(self._videos.items()))
+        stamped = [*self._files, *filter(None, self._videos.values())]
+        self._stamps = dict(zip(stamped, Stamps().of([(self._base / name).address for name in stamped]), strict=True))
         notes = settings.annotations
         self.stamp = digest(
             [
-                [(name, stamp, self._folder(name)) for name, stamp in self._files.items()],
-                [(video, caption and files.stamp(caption)) for video, caption in self._videos.items()],
+                [(name, self._stamps[name], self._folder(name)) for name in self._files],
+                [(video, caption and self._stamps[caption]) for video, caption in self._videos.items()],
                 self._videos and self._from_root(self._base),
-                notes and (notes.name, files.stamp(notes)),
+                notes and (notes.name, notes.stamp()),
                 self.warnings,
             ]
         )
@@ -89,14 +92,13 @@ class Sources:
 
     def _add(self, name: str) -> None:
         path = self._base / name
-        if path.is_dir():
-            self._videos.update(walk(path, f"{name}/" if name else "", self._leave_out))
+        if not name or name.endswith("/"):
+            self._videos.update(walk(path, name, self._leave_out))
         elif name.lower().endswith(VIDEO_SUFFIXES):
-            caption = path.with_suffix(".txt")
-            self._videos[name] = str(caption) if caption.is_file() else None
+            self._videos[name] = f"{name.rpartition('.')[0]}.txt"
         elif _is_list_file(name) or name.lower().endswith(ARCHIVES):
             if path != self._settings.annotations:
-                self._files[name] = files.stamp(path)
+                self._files.append(name)
         elif path == self._settings.samples:
             raise UsageError(
                 f"the list {path} is of no known kind; give {_KINDS}, named so ({' '.join(_LIST_FILES)}), "
@@ -107,22 +109,27 @@ class Sources:
 
     def _listed(self, columns: Columns) -> Iterator[Listed]:
         encoding, own = self._settings.encoding, Columns({})
-        for name, stamp in self._files.items():
+        for name in self._files:
             path = self._base / name
             if _is_list_file(name):
                 yield from _read(name, self._folder(name), self._records(path, columns), columns)
                 continue
             try:
-                listing = self.media.archive(str(path), stamp or "").listing
+                listing = self.media.archive(path.address, self._stamps[name] or "").listing
             except MissingMedia as error:
                 raise UsageError(str(error)) from None
             yield from _read(
                 name, self._folder(name), packed_videos(path.name, listing, encoding, self._leave_out), own
             )
-        videos = (loose_video(video, caption, encoding) for video, caption in self._videos.items())
+        videos = (ahead if self._base.remote else map)(self._loose_video, self._videos)
         yield from _read(None, self._from_root(self._base), videos, own)
 
-    def _records(self, path: Path, columns: Columns) -> Iterator[Record]:
+    def _loose_video(self, name: str) -> Record:
+        if not (caption := self._videos[name]) or not (stamp := self._stamps[caption]):
+            return Record(None, {"target": name})
+        return captioned_video(name, self._base / caption, stamp, self._settings.encoding)
+
+    def _records(self, path: Location, columns: Columns) -> Iterator[Record]:
         name, encoding, warn = path.name.lower().removesuffix(".gz"), self._settings.encoding, self._said.append
         if name.endswith(_JSON_LINES):
             return json_lines(path, encoding, warn)
@@ -138,29 +145,30 @@ class Sources:
         """Where the paths in a list file or of an archive start."""
         return "" if self._settings.media_root and _is_list_file(name) else self._from_root((self._base / name).parent)
 
-    def _from_root(self, folder: Path) -> str:
-        path = (
-            folder.relative_to(self.root)
-            if self.root == self._base
-            else os.path.relpath(folder.resolve(), self.root.resolve())
-        )
-        return "" if str(path) == "." else f"{path}/"
+    def _from_root(self, folder: Location) -> str:
+        if self.root == self._base or self.root.remote or folder.remote:
+            return self.root.path_to(folder)
+        path = os.path.relpath(folder.real().address, self.root.real().address)
+        return "" if path == "." else f"{path}/"
 
     def _leave_out(self, name: str, why: str) -> None:
         self._left_out[why].append(name)
 
 
-def _expand(samples: Path) -> tuple[Path, list[str]]:
+def _expand(samples: Location) -> tuple[Location, list[str]]:
     """A folder, and what `samples` names in it. A path that exists is no glob, whatever letters it has."""
-    if samples.exists():
-        return (samples, [""]) if samples.is_dir() else (samples.parent, [samples.name])
-    base = next(folder for folder in samples.parents if folder.is_dir())
-    if not glob.has_magic(pattern := str(samples.relative_to(base))):
+    if samples.stamp():
+        return samples.parent, [samples.name]
+    base = samples
+    while not base.is_folder():
+        base = base.parent
+    if base == samples:
+        return samples, [""]
+    if not glob.has_magic(pattern := base.path_to(samples)[:-1]):
         raise UsageError(
             f"the list {samples} does not exist; give a list file, an archive, a folder of videos or a glob"
         )
-    found = glob.glob(pattern, root_dir=base, recursive=True)  # noqa: PTH207 - unlike Path.glob, it skips hidden files
-    if not (names := sorted(name for name in found if "__MACOSX" not in name.split("/"))):
+    if not (names := sorted(name for name in base.glob(pattern) if "__MACOSX" not in name.split("/"))):
         raise UsageError(f"nothing matches {samples}; correct the glob")
     return base, names
 

@@ -1,22 +1,23 @@
 """A text file's lines, whether or not it is gzipped, in memory that follows the longest line."""
 
 import gzip
+import io
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from latentmill.errors import UsageError
 from latentmill.limits import MAX_LINE_BYTES
+from latentmill.locations import Location
 
 TOO_LONG = f"the line is over {MAX_LINE_BYTES >> 20} MiB; write one record a line, and keep big values in files"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _HALF_A_LETTER = re.compile("[\udcc2-\udcf4][\udc80-\udcbf]{0,2}\\Z")
 
 
-def read_lines(path: Path, encoding: str, growing: bool = False) -> Iterator[tuple[int, str | None]]:
+def read_lines(path: Location, encoding: str, growing: bool = False) -> Iterator[tuple[int, str | None]]:
     """Each line with its number and a plain line end, or None for one past the limit.
 
     A file that is still growing may end in mid-character.
@@ -33,7 +34,7 @@ def read_lines(path: Path, encoding: str, growing: bool = False) -> Iterator[tup
                 yield number, line
 
 
-def read_text(path: Path, encoding: str, limit: int = -1) -> str:
+def read_text(path: Location, encoding: str, limit: int = -1) -> str:
     with _opened(path, encoding) as file:
         return _checked(file.read(limit), 1, path, encoding)
 
@@ -43,18 +44,19 @@ def not_text(line: int, name: str, encoding: str) -> str:
     return f"line {line} of {name!r} is not {encoding} text; {remedy}"
 
 
-def _checked(text: str, first_line: int, path: Path, encoding: str) -> str:
+def _checked(text: str, first_line: int, path: Location, encoding: str) -> str:
     if found := _UNDECODED.search(text):
         raise UsageError(not_text(first_line + text.count("\n", 0, found.start()), path.name, encoding))
     return text.lstrip("\ufeff")  # files that were joined with `cat` have a byte order mark wherever one began
 
 
 @contextmanager
-def _opened(path: Path, encoding: str) -> Iterator[IO[str]]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+def _opened(path: Location, encoding: str) -> Iterator[IO[str]]:
     try:
-        with opener(path, "rt", encoding=encoding, errors="surrogateescape") as file:
-            yield file
+        with path.open() as stored:
+            unpacked = gzip.GzipFile(fileobj=stored) if path.name.lower().endswith(".gz") else stored
+            with io.TextIOWrapper(cast(IO[bytes], unpacked), encoding, "surrogateescape") as file:
+                yield file
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}") from None
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:

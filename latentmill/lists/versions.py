@@ -65,7 +65,7 @@ def newest_version(folder: SetFolder) -> ListVersion | None:
 
 def read_list(folder: SetFolder, settings: "SetSettings", *, allow_shrink: bool, keep: bool) -> SampleList:
     """The list as it is now. A new version is stored if `keep` is set."""
-    archives = Archives(folder, keep)
+    archives, second_chances = Archives(folder, keep), iter([True] * 3)
     while True:
         newest, source = newest_version(folder), Sources(settings, archives)
         stamp = _stamp(source, settings)
@@ -75,20 +75,30 @@ def read_list(folder: SetFolder, settings: "SetSettings", *, allow_shrink: bool,
             if keep:
                 folder.storage.delete(f"{folder.samples.path}/{newest.file}")
 
-        parsed = parse_list(source, settings)
-        if newest and not allow_shrink and newest.rows - parsed.version.rows > max(newest.rows / 2, 100):
-            raise UsageError(
-                f"{settings.samples} shrank from {newest.rows} rows to {parsed.version.rows}, so it is probably "
-                "being rewritten; if you meant it, run with --allow-shrink"
-            )
+        try:
+            parsed = parse_list(source, settings)
+            if newest and not allow_shrink and newest.rows - parsed.version.rows > max(newest.rows / 2, 100):
+                raise UsageError(
+                    f"{settings.samples} shrank from {newest.rows} rows to {parsed.version.rows}, so it is probably "
+                    "being rewritten; if you meant it, run with --allow-shrink"
+                )
+        except UsageError:
+            if next(second_chances, False) and list_stamp(settings) != stamp:  # it was caught while it was written
+                continue
+            raise
+        version = replace(parsed.version, number=newest.number + 1 if newest else 1)
         if not keep:
-            return parsed
-        unchanged = _stamp(Sources(settings, archives), settings) == stamp
-        version = replace(parsed.version, number=newest.number + 1 if newest else 1, stamp=stamp if unchanged else None)
+            return replace(parsed, version=version)
+        version = replace(version, stamp=stamp if list_stamp(settings) == stamp else None)
         folder.mark_format()
         folder.samples.create(version.file, parsed.data)
         if folder.samples.create(f"{version.number:08}.json", to_json(asdict(version))):
             return replace(parsed, version=version)
+
+
+def list_stamp(settings: "SetSettings") -> str:
+    """What a version that was read now would have. It reads no record."""
+    return _stamp(Sources(settings, Archives(None, keep=False)), settings)
 
 
 def parse_list(source: Sources, settings: "SetSettings") -> SampleList:
@@ -96,7 +106,7 @@ def parse_list(source: Sources, settings: "SetSettings") -> SampleList:
     tables = parse(source.rows(), settings.shards, settings.pixel_aspect, source.root)
     if not any(tables):
         wanted = "rows" if source.has_list_files else f"videos ({' '.join(VIDEO_SUFFIXES)})"
-        remedy = "add some, or give a glob of the lists in it" if settings.samples.is_dir() else "add some"
+        remedy = "add some, or give a glob of the lists in it" if source.is_folder else "add some"
         raise UsageError("; ".join([f"{settings.samples} has no {wanted}", *source.warnings, remedy]))
     data = _to_parquet(tables)
     sizes, digests = list(map(len, tables)), list(map(_digest, tables))

@@ -12,7 +12,7 @@ from av.container import InputContainer
 from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
 
-from latentmill.errors import BadRow, MissingMedia
+from latentmill.errors import BadRow, MissingMedia, unreadable
 from latentmill.limits import MAX_PIXELS
 
 REMEDY = "check that it plays, and copy or encode it again"
@@ -72,7 +72,7 @@ def blaming_the_file(path: Path) -> Iterator[None]:
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise MissingMedia(f"there is no file {path.name!r}; put it there or correct the path") from None
     except PermissionError as error:
-        raise MissingMedia(f"{path.name!r} cannot be read ({error.strerror}); check its permissions") from None
+        raise unreadable(repr(path.name), error) from None
 
 
 def _what_a_player_picks(container: InputContainer, name: str) -> VideoStream:

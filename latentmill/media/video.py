@@ -17,6 +17,7 @@ from latentmill.media.packets import Packets, count_frames, fraction, index_pack
 from latentmill.media.picture import Picture
 from latentmill.media.structure import first_break
 from latentmill.media.timeline import Timeline
+from latentmill.progress import still_working
 
 _ORDER_SHOWS_WITHIN = 16  # frames
 
@@ -79,7 +80,10 @@ class Video:
         for index in wanted[:1] + wanted[-1:]:
             if not 0 <= index < len(self):
                 raise IndexError(f"there is no frame {index} in {self.path.name!r}, which has {len(self)}")
-        return zip(wanted, decode(self.path, self._packets, wanted, self._probe) if wanted else (), strict=True)
+        frames = decode(self.path, self._packets, wanted, self._probe) if wanted else ()
+        for numbered in zip(wanted, frames, strict=True):
+            still_working()
+            yield numbered
 
 
 def _index(path: Path, stream: VideoStream, break_at: int | None) -> Packets:

@@ -2,15 +2,16 @@
 
 import fcntl
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from latentmill.files import sync
-from latentmill.store.storage import Blob
+from latentmill.store.storage import Blob, Stored
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,20 @@ class FolderStorage:
             else:
                 yield entry.name
 
+    def scan(self, folder: str, deep: bool = True) -> Iterator[Stored]:
+        names = self.list(folder) if deep else (entry.name for entry in self._entries(folder) if not entry.is_dir())
+        return _described(self.root / folder, names)
+
     def folders(self, folder: str) -> Iterator[str]:
         return (entry.name for entry in self._entries(folder) if entry.is_dir())
 
-    def read(self, name: str) -> Blob | None:
+    def read(self, name: str, last: int | None = None) -> Blob | None:
         try:
             with (self.root / name).open("rb", buffering=0) as file:
-                return Blob(file.readall(), _tag(os.fstat(file.fileno())))
+                info = os.fstat(file.fileno())
+                if last:
+                    file.seek(max(0, info.st_size - last))
+                return Blob(file.readall(), _tag(info))
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -53,17 +61,28 @@ class FolderStorage:
                 os.fsync(file.fileno())
             return self._publish(temporary, name, replacing)
 
-    def copy(self, source: str, name: str) -> None:
+    def link(self, source: str, name: str, data: bytes) -> None:
         with self._temporary(name) as temporary:
             try:
                 temporary.hardlink_to(self.root / source)
-            except OSError:  # another file system, or one without links
-                self.write(name, (self.root / source).read_bytes())
+            except OSError:  # another file system, one without links, or a source that is gone
+                self.write(name, data)
             else:
                 self._publish(temporary, name, None)
 
     def delete(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)
+
+    def clear(self, folder: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.root / folder)
+
+    def leftovers(self, folder: str) -> Iterator[Stored]:
+        paths = (self.root / folder).rglob(".*.tmp")
+        return _described(self.root, (str(path.relative_to(self.root)) for path in paths))
+
+    def discard(self, leftover: Stored) -> None:
+        self.delete(leftover.name)
 
     def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
         try:
@@ -89,6 +108,13 @@ class FolderStorage:
             temporary.replace(self.root / name)
         sync(temporary.parent)
         return True
+
+
+def _described(folder: Path, names: Iterator[str]) -> Iterator[Stored]:
+    for name in names:
+        with suppress(FileNotFoundError):
+            info = os.stat(f"{folder}/{name}")  # noqa: PTH116 - called for every member
+            yield Stored(name, info.st_size, _tag(info))
 
 
 def _tag(info: os.stat_result) -> str:

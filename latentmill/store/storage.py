@@ -2,13 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 
 @dataclass(frozen=True)
 class Blob:
     data: bytes
-    tag: str  # differs for each version that is written under a name
+    tag: str  # differs whenever the bytes under a name do
+
+
+class Stored(NamedTuple):
+    name: str
+    size: int
+    tag: str
 
 
 class Storage(Protocol):
@@ -23,18 +29,33 @@ class Storage(Protocol):
     def list(self, folder: str) -> Iterator[str]:
         """The names of all blobs below a folder, relative to it."""
 
+    def scan(self, folder: str, deep: bool = True) -> Iterator[Stored]:
+        """The same with their sizes and tags, which costs more on a disk; or only those directly in it."""
+
     def folders(self, folder: str) -> Iterator[str]:
         """The names of the folders directly in a folder; "" is the top."""
 
-    def read(self, name: str) -> Blob | None: ...
+    def read(self, name: str, last: int | None = None) -> Blob | None:
+        """All of it, or up to that many bytes from its end."""
 
     def write(self, name: str, data: bytes, replacing: str | None = None) -> bool:
-        """Create it if absent or, given a tag, replace it if unchanged. False if that did not hold."""
+        """Create it if absent or, given a tag, replace it if unchanged. False if that did not hold.
 
-    def copy(self, source: str, name: str) -> None:
-        """Create it from another blob unless it exists, sharing the bytes where that can be done."""
+        It can also be False for a write that took effect, if the answer to a first try was lost.
+        """
+
+    def link(self, source: str, name: str, data: bytes) -> None:
+        """Create it unless it exists, sharing the bytes of a blob that holds the same data where that can be done."""
 
     def delete(self, name: str) -> None: ...
+
+    def clear(self, folder: str) -> None:
+        """Delete a folder and all that is below it."""
+
+    def leftovers(self, folder: str) -> Iterator[Stored]:
+        """Writes below a folder that have not ended, whether or not they ever will. Their names are whole."""
+
+    def discard(self, leftover: Stored) -> None: ...
 
 
 def update(storage: Storage, name: str, change: Callable[[bytes | None], bytes | None]) -> None:

@@ -53,7 +53,7 @@ def main() -> None:
     """Turn lists of videos into training tensors, once, and keep them current.
 
     TARGET is SET or SET/ENCODER; none means all. Exit status: 0 done, 1 a blocked
-    asset or a failed run, 2 wrong usage or configuration.
+    asset, a failed run or damage found, 2 wrong usage or configuration.
     """
     # Dagster treats SIGTERM as SIGINT is treated, and a script's background jobs start with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -80,15 +80,15 @@ def _config() -> "Config":
 
 
 @main.command()
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path", type=click.Path())
 @click.option("--encoder", default="vjepa2", show_default=True, metavar="TYPE", help="The encoder's type.")
 @click.option("--column", multiple=True, metavar="FIELD=NAME", help="Which column is a field, such as target=Clip.")
 @click.option("--encoding", metavar="NAME", help="The list's encoding, if it is not UTF-8.")
-@click.option("--media-root", type=click.Path(path_type=Path), help="Where the list's relative paths start.")
-@click.option("--annotations", type=click.Path(path_type=Path), help="A file of records to join to the videos.")
+@click.option("--media-root", type=click.Path(), help="Where the list's relative paths start.")
+@click.option("--annotations", type=click.Path(), help="A file of records to join to the videos.")
 @config_option
 @json_option
-def init(path: Path, encoder: str, column: tuple[str, ...], as_json: bool, **settings: Any) -> None:
+def init(path: str, encoder: str, column: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Write a latentmill.yaml for a list file, a folder of videos, an archive or a quoted glob."""
     from orchestration.cli.init import write_config
 
@@ -140,6 +140,27 @@ def failures(target: str | None, as_json: bool) -> None:
     show_failures(_config(), target, as_json)
 
 
+@_on_target
+@click.option("--repair", is_flag=True, help="Remove what is damaged, so that the next run makes it again.")
+def verify(target: str | None, as_json: bool, repair: bool) -> None:
+    """Read every member against its checksum."""
+    from orchestration.cli.verify import verify_assets
+
+    sys.exit(verify_assets(_config(), target, as_json, repair))
+
+
+@_on_target
+@click.option("--delete", is_flag=True, help="Delete what is due.")
+@click.option(
+    "--older-than", default="7d", show_default=True, metavar="TIME", help="How long after it was first found it is due."
+)
+def gc(target: str | None, as_json: bool, delete: bool, older_than: str) -> None:
+    """List, or delete, what nothing in the store refers to."""
+    from orchestration.cli.gc import collect_garbage
+
+    sys.exit(collect_garbage(_config(), target, as_json, delete, older_than))
+
+
 class _WithFormatOptions(click.Command):
     """Each setting of each export format is an option. Only this command pays for importing the encoders."""
 
@@ -177,6 +198,7 @@ def export(target: str | None, as_json: bool, format: str | None, **options: str
 def probe(what: str, id: str | None, sheet: Path | None, as_json: bool) -> None:
     """Show what the decoder sees in a file, or what an encoder gets of a row. Loads no model."""
     from latentmill.archives.names import split
+    from latentmill.locations import Location
     from latentmill.probe import probe_file, probe_row
     from orchestration.cli.probe import show_probe
 
@@ -188,7 +210,7 @@ def probe(what: str, id: str | None, sheet: Path | None, as_json: bool) -> None:
         if others:
             raise UsageError(f"{what} has several encoders; name one, such as {asset}")
         show_probe(id, probe_row(config, asset, id, bool(sheet)), sheet, as_json)
-    elif Path(split(what)[0]).is_file():
+    elif Location.of(split(what)[0]).stamp():
         show_probe(what, probe_file(what, bool(sheet)), sheet, as_json)
     else:
         raise UsageError(f"there is no file {what!r}; give a video, or SET/ENCODER with --id")

@@ -46,9 +46,7 @@ def export_assets(
 
 def show_export(asset: Asset, named: NamedExport, done: Exported, as_json: bool) -> None:
     if as_json:
-        show_json(
-            set=asset.set, encoder=asset.encoder.name, format=named.format, **vars(done) | {"folder": str(done.folder)}
-        )
+        show_json(set=asset.set, encoder=asset.encoder.name, format=named.format, **vars(done))
         return
     rows = counted(done.rows, "row")
     show(f"{asset}/{named.format}: {f'wrote {rows} to' if done.written else f'{rows}, up to date in'} {done.folder}")

@@ -31,6 +31,7 @@ encoders:
 {given}    encoders: [{encoder}]
     shards: {shards}
 """
+_PATHS = ("samples", "media_root", "annotations")
 _ROWS_PER_SHARD = 20_000
 
 
@@ -40,7 +41,8 @@ def write_config(path: Path, given: Mapping[str, Any], encoder: str, as_json: bo
         raise UsageError(f"{path} exists; add the set to it by hand, or name a new file with --config")
     if encoder not in registry():
         raise UsageError(f"there is no encoder type {encoder!r}; {suggest(encoder, registry())}")
-    given = {name: _absolute(value) if isinstance(value, Path) else value for name, value in given.items() if value}
+    given = {name: value for name, value in given.items() if value or name == "samples"}
+    given = {name: _absolute(value) if name in _PATHS else value for name, value in given.items()}
     try:
         settings = SetSettings.model_validate(given | {"encoders": encoder})
     except ValidationError as errors:
@@ -81,8 +83,11 @@ def _try(settings: SetSettings) -> SampleList:
     return samples
 
 
-def _absolute(path: Path) -> Path:
+def _absolute(typed: str) -> Path | str:
     """A link at the end keeps its name."""
+    if "://" in typed:
+        return typed
+    path = Path(typed)
     return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
 
 

@@ -22,7 +22,7 @@ def show_status(config: Config, target: str | None, as_json: bool) -> None:
                 **counts,
                 shards=shards,
                 finished_shards=status.finished_shards,
-                shards_behind=status.behind,
+                shards_behind=len(status.behind),
                 bytes=status.bytes,
                 contract=contract,
                 served_contract=status.served,
@@ -30,7 +30,9 @@ def show_status(config: Config, target: str | None, as_json: bool) -> None:
         finished = f"{status.finished_shards}/{shards}"
         table.append([asset, status.state, *counts.values(), finished, size(status.bytes), contract or "-"])
         if status.behind:
-            notes.append(f"{asset}: the list has changed for {counted(status.behind, 'shard')} since their last run")
+            notes.append(
+                f"{asset}: the list has changed for {counted(len(status.behind), 'shard')} since their last run"
+            )
         if status.served not in (None, contract):
             notes.append(f"{asset}: readers get contract {status.served} until this one is complete")
     if not as_json:

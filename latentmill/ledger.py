@@ -1,0 +1,88 @@
+"""A shard that a run has open: what has come of its rows so far, and saving that."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentmill.devices import Devices
+from latentmill.journey import Arrival
+from latentmill.manifest import Manifest, Outcome
+from latentmill.plan import Planner, Task
+from latentmill.sheet import SHEET_ROWS, contact_sheet
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a run made of one shard."""
+
+    shard: int
+    contract: str
+    manifest: Manifest
+    encoded: int
+    media_gone: int
+    seconds: float
+    device_busy: float  # a share of those seconds
+    sheet: bytes | None  # a PNG of the first rows that the encoder saw
+    sheet_ids: Sequence[str]
+
+
+class Ledger:
+    def __init__(self, planner: Planner, number: int, devices: Devices) -> None:
+        self.number, self._planner, self._devices = number, planner, devices
+        self._began, self._busy_before = time.monotonic(), devices.busy_seconds
+        self._encoded, self._pictures = 0, dict[str, Sequence[np.ndarray]]()
+        self.in_flight = 0
+        self._start(planner.stored(number))
+
+    def _start(self, stored: Manifest | None) -> None:
+        self._stored = stored  # as this run last read or wrote it
+        self.plan, self._outcomes = self._planner.plan(self.number, stored), dict[int, Outcome]()
+        self._media_gone = self.plan.media_gone
+        self.contested = False  # another run has saved it meanwhile
+
+    def refresh(self) -> None:
+        """Plan again if another run has saved the shard since."""
+        if (stored := self._planner.stored(self.number)) != self._stored or self.contested:
+            self._start(stored)
+
+    def record(self, task: Task, arrival: Arrival) -> None:
+        self._outcomes[task.position] = arrival.outcome
+        self.in_flight -= 1
+        self._encoded += arrival.used_model and not arrival.outcome.kind
+        self._media_gone += arrival.media_gone
+        if arrival.thumbnails and len(self._pictures) < SHEET_ROWS:
+            self._pictures[task.row.id] = arrival.thumbnails
+
+    def save(self) -> Manifest:
+        """Replace the manifest if it is as this run left it, and else merge with what another has saved."""
+        manifest = mine = self.plan.manifest.with_outcomes(self._outcomes)
+
+        def merge(stored: Manifest | None) -> Manifest | None:
+            nonlocal manifest
+            if stored and self._planner.was_begun_again(stored):
+                return None
+            self.contested |= stored != self._stored
+            if self.contested:
+                manifest = self._planner.merge(self.number, mine, list(self._outcomes), stored)
+            return manifest
+
+        if mine != self._stored:
+            self._planner.folder.save(self.number, self._planner.asset.settings.shards, merge)
+            self._stored = manifest
+        return manifest
+
+    def report(self, manifest: Manifest) -> Report:
+        seconds, busy = time.monotonic() - self._began, self._devices.busy_seconds - self._busy_before
+        return Report(
+            self.number,
+            self._planner.contract.id,
+            manifest,
+            min(self._encoded, manifest.summary.done),  # a later list may lack some
+            self._media_gone,
+            seconds,
+            min(1.0, busy / seconds / max(1, len(self._devices))),
+            contact_sheet(list(self._pictures.values())) if self._pictures else None,
+            list(self._pictures),
+        )

@@ -1,0 +1,65 @@
+"""Runs that died. No launcher in Dagster notices, so one would stay "Started" and hold up the queue for ever."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import dagster as dg
+
+from latentmill.heartbeat import Heartbeat, beating
+
+HEARTBEAT = ".dagster/latentmill_heartbeat"  # with that prefix, the UI does not show a tag
+OURS = "latentmill/task"
+_TO_START = 900  # seconds for a run of ours to show its first heartbeat
+_UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+
+
+def heartbeat_tag(run_id: str) -> dict[str, str]:
+    return {HEARTBEAT: f"{run_id} {Heartbeat.now().to_text()}"}
+
+
+def keeping_alive(instance: dg.DagsterInstance, run_id: str) -> AbstractContextManager[None]:
+    return beating(lambda: instance.add_run_tags(run_id, heartbeat_tag(run_id)))
+
+
+def with_heartbeat(executor: dg.ExecutorDefinition) -> dg.ExecutorDefinition:
+    """The executor lasts as long as its run's process does, also between steps and while they wait for a machine."""
+
+    def create(context: dg.InitExecutorContext) -> dg.Executor:
+        assert executor.executor_creation_fn
+        return _Beating(executor.executor_creation_fn(context))
+
+    return dg.ExecutorDefinition(executor.name, executor.config_schema, executor.get_requirements, create)  # type: ignore[arg-type]
+
+
+class _Beating(dg.Executor):
+    def __init__(self, inner: dg.Executor) -> None:
+        self._inner = inner
+
+    @property
+    def retries(self) -> Any:
+        return self._inner.retries
+
+    def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
+        plan_context.instance.add_run_tags(plan_context.run_id, heartbeat_tag(plan_context.run_id))
+        with keeping_alive(plan_context.instance, plan_context.run_id):
+            yield from self._inner.execute(plan_context, execution_plan)
+
+
+def fail_dead_runs(instance: dg.DagsterInstance) -> list[str]:
+    """Their ids. Runs of other programs are left alone."""
+    dead = []
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNDER_WAY)):
+        run = record.dagster_run
+        run_id, _, text = run.tags.get(HEARTBEAT, "").partition(" ")
+        if run_id == run.run_id:  # one that is executed again begins with the tags of the first
+            beat = Heartbeat.from_text(text)
+            why = f"Its {beat} is gone." if beat.gone else None
+        else:
+            late = time.time() - record.update_timestamp.timestamp() > _TO_START
+            why = "It never began to work." if late and (OURS in run.tags or HEARTBEAT in run.tags) else None
+        if why and (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:
+            instance.report_run_failed(run, f"{why} Finished rows are kept, and the next run goes on from there.")
+            dead.append(run.run_id)
+    return dead

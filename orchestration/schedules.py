@@ -1,0 +1,35 @@
+"""A set's `schedule`: a backfill of whatever is missing or stale, which confirms every row's media and member."""
+
+import dagster as dg
+
+from assets.steps import plain
+from latentmill.config import Asset, Config
+from latentmill.errors import UsageError
+from latentmill.watch import ranges
+from orchestration.liveness import OURS
+from orchestration.requests import Jobs, as_they_are_now, busy_shards, encode_request, job_name
+
+
+def schedule(config: Config, loaded: Asset, jobs: Jobs) -> dg.ScheduleDefinition:
+    def backfill(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        """It queues behind a sensor's run, which confirms nothing, but not behind its own last one."""
+        [asset] = as_they_are_now(config, [loaded])[1]
+        busy = busy_shards(context.instance, asset, "dagster/schedule_name")
+        spans = ranges(asset, range(asset.settings.shards), busy)
+        requests = [encode_request(asset, span, {OURS: f"{asset} backfill"}, changes_only=False) for span in spans]
+        return requests or dg.SkipReason("The last backfill is still under way.")
+
+    try:
+        return dg.ScheduleDefinition(
+            plain(f"backfill__{loaded.set}__{loaded.encoder.name}"),
+            cron_schedule=loaded.settings.schedule,
+            execution_timezone="UTC",
+            job=jobs[job_name(loaded)],
+            execution_fn=backfill,
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+    except dg.DagsterInvalidDefinitionError:
+        raise UsageError(
+            f"{config.path.name} (sets.{loaded.set}.schedule): {loaded.settings.schedule!r} is not a time in cron; "
+            'its fields are minute, hour, day, month and weekday, as in "0 2 * * *"'
+        ) from None
