@@ -146,7 +146,7 @@ class Devices:
             self._changed.notify_all()
             first = device in self._loaded and not self._fault  # its other lane may have met the crash already
             if first and crash.out_of_memory and len(batch) > 1:
-                self._most_rows, self._calm = len(batch) // 2, 0
+                self._most_rows, self._calm = min(self._most_rows, len(batch) // 2), 0
                 self._progress.say(f"{device.name} ran out of memory; batches now have {self._most_rows} rows")
                 self._queue.extendleft(reversed(batch))
                 batch = []

@@ -45,8 +45,8 @@ class Shelf:
 
     def add(self, member: Member) -> None:
         key = member_key(member.digests)
+        self._index(member, key)  # first, so that a kill leaves no member whose parts cannot be found
         self._own.storage.write(self._own.member_name(key), member.data)
-        self._index(member, key)
 
     def record_environment(self, environment: Mapping[str, str]) -> None:
         if environment not in self._recorded:

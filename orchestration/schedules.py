@@ -20,14 +20,13 @@ def schedule(config: Config, loaded: Asset, jobs: Jobs) -> dg.ScheduleDefinition
         return requests or dg.SkipReason("The last backfill is still under way.")
 
     try:
-        return dg.ScheduleDefinition(
-            plain(f"backfill__{loaded.set}__{loaded.encoder.name}"),
-            cron_schedule=loaded.settings.schedule,
+        return dg.schedule(
+            loaded.settings.schedule or "",
+            name=plain(f"backfill__{loaded.set}__{loaded.encoder.name}"),
             execution_timezone="UTC",
             job=jobs[job_name(loaded)],
-            execution_fn=backfill,
             default_status=dg.DefaultScheduleStatus.RUNNING,
-        )
+        )(backfill)
     except dg.DagsterInvalidDefinitionError:
         raise UsageError(
             f"{config.path.name} (sets.{loaded.set}.schedule): {loaded.settings.schedule!r} is not a time in cron; "

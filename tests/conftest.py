@@ -1,8 +1,9 @@
 import os
+from collections import defaultdict
 from contextlib import ExitStack
 from functools import cache
+from itertools import chain
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -39,18 +40,40 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def _kept_worker():
-    from latentmill.worker import Worker
-
-    worker = Worker("device", 600, 2)
-    yield SimpleNamespace(call=worker.call, is_running=worker.is_running, close=lambda: None)
-    worker.close()
+def _idle_workers():
+    yield (idle := defaultdict(list))
+    for worker in chain(*idle.values()):
+        worker.close()
 
 
 @pytest.fixture
-def warm_device(_kept_worker, monkeypatch):
-    """Runs load their models into one lasting process. Importing torch for each would take most of the tests' time."""
-    monkeypatch.setattr("latentmill.devices.Worker", lambda *_: _kept_worker)
+def warm_workers(_idle_workers, monkeypatch):
+    """A run's workers outlive it, and serve the next. Their imports would take most of the tests' time."""
+    from latentmill.errors import Crash
+    from latentmill.worker import Worker
+
+    class Borrowed:
+        def __init__(self, name, patience, *args, **options):
+            self.idle, self.calls, self.closed = _idle_workers[name], [], False
+            self.worker = self.idle.pop() if self.idle else Worker(name, 600, *args, **options)
+            self.is_running = self.worker.is_running
+
+        def call(self, *args):
+            self.calls.append(args)
+            try:
+                if self.closed:
+                    raise Crash("it was stopped")
+                return self.worker.call(*args)
+            finally:
+                self.calls.pop()
+
+        def close(self):
+            if not self.closed:
+                self.closed = True
+                self.idle.append(self.worker) if self.is_running() and not self.calls else self.worker.close()
+
+    for module in ("devices", "preparers"):
+        monkeypatch.setattr(f"latentmill.{module}.Worker", Borrowed)
 
 
 @pytest.fixture(scope="session")

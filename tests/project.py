@@ -36,11 +36,11 @@ def counts(encoded=0, reused=0, failed=0, pending=0):
     return {"encoded": encoded, "reused": reused, "failed": failed, "pending": pending}
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, every=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(every)
     return result
 
 

@@ -18,7 +18,7 @@ from latentmill.scratch import Scratch
 from tests.project import counts
 from tests.toy import use_toy
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 
 
 def entries_of(path):

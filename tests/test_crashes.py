@@ -35,8 +35,8 @@ def tries(toy, what):
     ],
 )
 def test_a_row_that_crashes_its_worker_fails_alone_and_waits_like_a_bad_one(toy, trouble, words, request):
-    if trouble in ("die in prepare", "exhaust in encode"):
-        request.getfixturevalue("warm_device")
+    if "hang" not in trouble:
+        request.getfixturevalue("warm_workers")
     toy.options["max_batch"], toy.config["hang_after"] = 4, "8s" if "hang" in trouble else "10m"
     with_trouble(toy, trouble)
     assert toy.mill() == counts(encoded=5, failed=1)
@@ -57,7 +57,7 @@ def test_a_worker_that_dies_once_is_replaced_and_no_row_is_blamed(toy):
 
 
 @pytest.mark.parametrize("trouble", ["die in prepare", "exhaust in encode", "fill the disk in prepare"])
-def test_a_machine_that_fails_the_built_in_clip_too_fails_no_row(toy, warm_device, trouble):
+def test_a_machine_that_fails_the_built_in_clip_too_fails_no_row(toy, warm_workers, trouble):
     toy.list(*toy_rows(toy, 4))
     (toy.folder / "diary.broken").write_text(trouble)
     with pytest.raises(MachineFault, match="No space" if "disk" in trouble else "no row is to blame"):
@@ -65,7 +65,7 @@ def test_a_machine_that_fails_the_built_in_clip_too_fails_no_row(toy, warm_devic
     assert toy.json("status")[0].items() >= {"failed": 0, "pending": 4}.items()
 
 
-def test_batches_get_smaller_after_running_out_of_memory(toy, warm_device):
+def test_batches_get_smaller_after_running_out_of_memory(toy, warm_workers):
     toy.options.update(max_batch=8, fits=2, seconds=0.05)
     toy.list(*toy_rows(toy, 30))
     assert toy.mill() == counts(encoded=30)
@@ -85,14 +85,14 @@ def test_a_long_row_that_shows_progress_has_not_hung(toy):
 def test_one_broken_device_of_two_is_not_taken_for_a_bad_row(toy, monkeypatch):
     monkeypatch.setattr(on_device, "choose", two_cpus)
     toy.options.update(devices=2, seconds=0.2, broken_device="cpu:1")
-    toy.list(*toy_rows(toy, 20))
+    toy.list(*(row | {"text": row["id"]} for row in toy_rows(toy, 20)))
     with pytest.raises(MachineFault, match="no row is to blame"):
         toy.mill()
     assert toy.json("failures") == []
 
 
 @pytest.mark.parametrize("encoder", ["project", "codes", "h3"])
-def test_each_encoder_takes_the_built_in_clip(encoder, request, warm_device):
+def test_each_encoder_takes_the_built_in_clip(encoder, request, warm_workers):
     project = request.getfixturevalue(encoder)
     project.options.update({"project": {"source_frames": 9}, "codes": {}, "h3": {"num_frames": 124}}[encoder])
     config = project.load()

@@ -85,7 +85,7 @@ def test_the_graph_follows_the_configuration(project):
     assert walks.op.retry_policy.backoff == dg.Backoff.EXPONENTIAL
 
 
-def test_each_shard_of_a_range_has_its_own_metadata_and_check(project, warm_device, instance):
+def test_each_shard_of_a_range_has_its_own_metadata_and_check(project, warm_workers, instance):
     project.list({"id": FIRST[0], "target": "missing.mp4"}, *SECOND[:2])
     project.run()
     [run] = instance.get_runs()
@@ -115,7 +115,7 @@ def test_each_shard_of_a_range_has_its_own_metadata_and_check(project, warm_devi
     assert (row.data["id"], row.data["line"], row.data["kind"]) == (FIRST[0], 1, "missing_media")
 
 
-def test_a_failure_stays_visible_after_a_later_shard_passes(project, warm_device, instance):
+def test_a_failure_stays_visible_after_a_later_shard_passes(project, warm_workers, instance):
     project.set.update(shards_per_run=1, max_failed_fraction=0)
     project.list({"id": FIRST[0], "target": "missing.mp4"})
     project.run(status=1)
@@ -127,7 +127,7 @@ def test_a_failure_stays_visible_after_a_later_shard_passes(project, warm_device
     )
 
 
-def test_a_run_of_the_check_alone_encodes_nothing(project, warm_device):
+def test_a_run_of_the_check_alone_encodes_nothing(project, warm_workers):
     project.list({"id": FIRST[0], "target": "missing.mp4"})
     project.run()
     project.list(*FIRST)
@@ -139,7 +139,7 @@ def test_a_run_of_the_check_alone_encodes_nothing(project, warm_device):
     assert not result.get_asset_materialization_events() and not project.members()
 
 
-def test_the_retry_policy_resumes_after_a_machines_fault(project, warm_device, monkeypatch):
+def test_the_retry_policy_resumes_after_a_machines_fault(project, warm_workers, monkeypatch):
     monkeypatch.setattr(encoded, "RETRIES", dg.RetryPolicy(max_retries=1))
     use_toy(project, monkeypatch)
     rows = toy_rows(project, 8)
@@ -151,7 +151,7 @@ def test_the_retry_policy_resumes_after_a_machines_fault(project, warm_device, m
     assert len(diary(project, "load")) == 2
 
 
-def test_a_fault_that_lasts_fails_the_run_and_no_row(project, warm_device, monkeypatch):
+def test_a_fault_that_lasts_fails_the_run_and_no_row(project, warm_workers, monkeypatch):
     monkeypatch.setattr(encoded, "RETRIES", dg.RetryPolicy(max_retries=1))
     monkeypatch.setattr(Shelf, "add", lambda _, member: Path("/dev/full").write_bytes(member.data))
     project.list("a")

@@ -21,7 +21,7 @@ from latentmill.encoder import Entry
 from orchestration.build import build_definitions
 from tests.project import counts
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 FORMAT = ["walks/enc", "--format", "shadow-shards"]
 
 

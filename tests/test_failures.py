@@ -10,7 +10,7 @@ from latentmill.journey import retry_delay
 from latentmill.status import is_blocked
 from tests.project import counts
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 
 
 def test_each_bad_row_fails_alone_with_its_id_line_and_remedy(project):

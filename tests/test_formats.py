@@ -21,7 +21,7 @@ from latentmill.lists.delimited import delimited
 from latentmill.locations import Location
 from tests.project import counts
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 ROWS = [
     {"id": "007", "target": "é.mp4", "text": 'a "dog",\nrunning; fast', "start": 1.5, "crop": [0, 32, 0, 24]},
     {"id": "NA", "target": "b.mp4", "text": "null", "start_frame": 12},

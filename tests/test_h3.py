@@ -29,7 +29,7 @@ from tests.project import LATENTMILL, counts
 from tests.stock import error
 from tests.test_h3_rules import write_camera
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 plain = cache(stock.load)
 ROW = {"id": "a", "target": "a.mov", "text": "a dog"}
 

@@ -17,7 +17,7 @@ from latentmill.store import Store
 from tests.project import counts
 from tests.toy import diary, toy_rows
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from latentmill.lists.sources import Sources
 from latentmill.rows import shard_of
 from tests.project import counts
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 CLEAN = '{"id": "007", "target": "é.mp4", "start_frame": 12}\n{"id": "7", "target": "b.mp4", "text": "NA\u2028"}\n'
 
 

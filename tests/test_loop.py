@@ -33,7 +33,7 @@ def encoded_parts(project):
     return Counter(part for line in diary(project, "encode") for parts in line["parts"] for part in parts)
 
 
-def test_each_part_is_made_again_only_when_its_own_inputs_change(project, warm_device):
+def test_each_part_is_made_again_only_when_its_own_inputs_change(project, warm_workers):
     project.options["dtype"] = "bfloat16"
     [row] = toy_rows(project, 1, text="a dog")
     project.list(row)
@@ -64,7 +64,7 @@ def test_each_part_is_made_again_only_when_its_own_inputs_change(project, warm_d
         )
 
 
-def test_a_part_is_encoded_once_however_many_rows_and_sets_share_it(project, warm_device):
+def test_a_part_is_encoded_once_however_many_rows_and_sets_share_it(project, warm_workers):
     rows = toy_rows(project, 4, text="the same words")
     project.list(*rows, *(row | {"id": f"twin{row['id']}"} for row in rows))
     project.list(*(row | {"text": "other words"} for row in rows), name="second.jsonl")
@@ -75,7 +75,7 @@ def test_a_part_is_encoded_once_however_many_rows_and_sets_share_it(project, war
     assert len(diary(project, "load")) == 1, "one load serves all sets, shards and ranges"
 
 
-def test_a_file_that_moves_to_a_later_shard_runs_no_model(project, warm_device):
+def test_a_file_that_moves_to_a_later_shard_runs_no_model(project, warm_workers):
     before, after = (next(f"{n}.bin" for n in range(99) if shard_of(f"{n}.bin", 2) == shard) for shard in (0, 1))
     project.set["shards_per_run"] = 1
     (project.folder / before).write_bytes(b"12345678")
@@ -87,7 +87,7 @@ def test_a_file_that_moves_to_a_later_shard_runs_no_model(project, warm_device):
     assert encoded_parts(project) == {"latents": 1, "text": 1}
 
 
-def test_any_of_a_rows_files_counts(project, warm_device):
+def test_any_of_a_rows_files_counts(project, warm_workers):
     [row] = toy_rows(project, 1, mask="mask.bin")
     project.list(row)
     assert project.planned_run() == counts(failed=1)
@@ -138,7 +138,7 @@ def test_devices_share_one_queue_and_each_loads_once(project, monkeypatch):
     assert encoded_parts(project)["latents"] == 24
 
 
-def test_limit_counts_encoded_rows_and_max_seconds_stops_taking_them(project, warm_device):
+def test_limit_counts_encoded_rows_and_max_seconds_stops_taking_them(project, warm_workers):
     project.set["shards_per_run"] = 1
     project.list({"id": "gone", "target": "none.bin"}, *toy_rows(project, 8))
     assert project.run("--max-seconds", "0") == counts(pending=9)
@@ -148,7 +148,7 @@ def test_limit_counts_encoded_rows_and_max_seconds_stops_taking_them(project, wa
 
 
 @pytest.mark.parametrize("trouble", ["rewrite", "rewrite and refuse"])
-def test_tensors_are_never_filed_under_other_bytes(project, warm_device, trouble):
+def test_tensors_are_never_filed_under_other_bytes(project, warm_workers, trouble):
     project.list(*toy_rows(project, 1, trouble=trouble))
     assert project.mill() == counts(failed=1)
     [failure] = project.json("failures")
@@ -156,14 +156,14 @@ def test_tensors_are_never_filed_under_other_bytes(project, warm_device, trouble
     assert not project.members()
 
 
-def test_a_tensor_that_is_not_finite_fails_its_row(project, warm_device):
+def test_a_tensor_that_is_not_finite_fails_its_row(project, warm_workers):
     good, bad = toy_rows(project, 2)
     project.list(good, bad | {"trouble": "nan"})
     assert project.mill() == counts(encoded=1, failed=1)
     assert "NaN" in project.json("failures")[0]["message"]
 
 
-def test_rows_that_fail_after_the_model_count_against_the_limit(project, warm_device):
+def test_rows_that_fail_after_the_model_count_against_the_limit(project, warm_workers):
     project.list(*toy_rows(project, 6, trouble="nan"))
     assert project.mill(limit=1) == counts(failed=1, pending=5)
 

@@ -19,7 +19,7 @@ from tests.project import counts
 from tests.test_archives import pack
 from tests.toy import diary, toy_rows
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 
 
 def put_rows(toy, bucket, count, size=8, **fields):

@@ -27,7 +27,7 @@ from tests.conftest import SHARED, needs_shared
 from tests.project import LATENTMILL, counts, registry
 from tests.stock import error
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 CPU, RANDOM = torch.device("cpu"), vars(Table.of("random"))
 UP = "vision_tower.encoder.layers.0.mlp.up_proj.linear"
 

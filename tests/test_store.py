@@ -14,7 +14,7 @@ from latentmill.errors import UsageError
 from latentmill.member import Member, Part
 from latentmill.store.storage import update
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 
 
 @pytest.fixture

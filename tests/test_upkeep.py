@@ -12,7 +12,7 @@ from tests.test_archives import pack
 from tests.test_leases import leases_of
 from tests.toy import diary, toy_rows
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 
 
 def flip_a_bit(project, name, at=-3):
@@ -106,7 +106,8 @@ def test_gc_keeps_what_an_unfinished_run_will_want(toy):
     assert sum("latents" in line["parts"][0] for line in diary(toy, "encode")) == 4
     assert collect(toy) == {"member": 4, "part record": 1, "old manifest": 2}
 
-    next(toy.store.rglob("001-of-003.parquet")).unlink()
+    for manifest in toy.store.rglob("*-of-003.parquet"):
+        manifest.unlink()
     assert not any(collect(toy).values()) and "is kept" in toy.cli("gc").stdout
     assert toy.mill() == counts(reused=4)
 

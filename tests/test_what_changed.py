@@ -7,12 +7,12 @@ import shutil
 import pytest
 
 import latentmill
-from latentmill import worker
+from latentmill import preparers
 from latentmill.media_root import MediaRoot
 from tests.project import Project, counts
 from tests.stock import write_checkpoint
 
-pytestmark = pytest.mark.usefixtures("warm_device")
+pytestmark = pytest.mark.usefixtures("warm_workers")
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def project(project, encoded_once):
 @pytest.fixture
 def no_workers(project, monkeypatch):
     """Decoding and models live in workers, so a run that starts none does neither."""
-    monkeypatch.setattr(worker.Worker, "__init__", lambda *_, **__: pytest.fail("a worker was started"))
+    monkeypatch.setattr(preparers, "Worker", lambda *_, **__: pytest.fail("a worker was started"))
 
 
 def test_with_nothing_changed_nothing_is_loaded_hashed_or_written(project, no_workers, monkeypatch):

@@ -128,7 +128,7 @@ def use_toy(project, monkeypatch, **options):
 
 def diary(project, what=None):
     path = project.folder / "diary.jsonl"
-    lines = map(json.loads, path.read_text().splitlines()) if path.exists() else []
+    lines = map(json.loads, path.read_text().split("\n")[:-1]) if path.exists() else []
     return [line for line in lines if what in (None, line["what"])]
 
 
