@@ -109,7 +109,7 @@ class Trial:
             elif "kill" in how or how == "terminate":
                 runs[0].send_signal(signal.SIGTERM if how == "terminate" else signal.SIGKILL)
         statuses = [run.wait(240) for run in runs]
-        assert set(statuses) <= ({0} if how in ("race", "kill a worker") else {0, 3, -9, -15}), how
+        assert set(statuses) <= ({0} if how == "race" else {0, 3, -9, -15}), how
         wait_until(lambda: not self.processes(), 10)
         if self.bucket:
             self.bucket.fault = lambda _: None

@@ -35,6 +35,11 @@ class Daemon:
         self.cursor, self.said = tick.cursor, tick.skip_message
         return tick.run_requests
 
+    def backfill(self):
+        context = dg.build_schedule_context()
+        context._instance = context._instance_ref = self.instance  # it would want one on disk
+        return self.definitions.resolve_schedule_def("backfill__walks__enc").evaluate_tick(context).run_requests
+
     def carry_out(self, asked):
         return [
             build_definitions(self.project.load())
@@ -79,10 +84,7 @@ def test_the_sensor_encodes_what_is_new_and_confirms_nothing_else(toy, daemon):
     assert [event.partition for event in run.get_asset_materialization_events()] == [f"00{shard_of('5', 4)}-of-004"]
     assert run.dagster_run.tags["dagster/priority"] == "3" and len(toy.open()) == len(diary(toy, "encode")) == 6
 
-    [backfill] = daemon.definitions.resolve_schedule_def("backfill__walks__enc")(
-        dg.build_schedule_context(daemon.instance)
-    )
-    daemon.carry_out([backfill])
+    daemon.carry_out(daemon.backfill())
     assert toy.features()["0"] == list(b"er bytes") and not daemon.tick()
 
 
@@ -102,9 +104,8 @@ def test_runs_do_not_stack_on_a_shard(toy, daemon):
     toy.set["shards_per_run"] = 2
     toy.list(*toy_rows(toy, 1)), daemon.queue(range(1, 2)), daemon.tick()
     assert spans(daemon.tick()) == [range(1), range(2, 4)]
-    schedule = daemon.definitions.resolve_schedule_def("backfill__walks__enc")
-    daemon.queue(range(2), **{"dagster/schedule_name": schedule.name})
-    assert spans(schedule(dg.build_schedule_context(daemon.instance))) == [range(2, 4)]
+    daemon.queue(range(2), **{"dagster/schedule_name": "backfill__walks__enc"})
+    assert spans(daemon.backfill()) == [range(2, 4)]
 
 
 def test_no_new_contract_is_begun_unattended_and_a_run_that_gets_nowhere_is_repeated_slowly(toy, daemon, monkeypatch):
