@@ -13,6 +13,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    PlainSerializer,
     PlainValidator,
     ValidationError,
     ValidationInfo,
@@ -68,7 +69,7 @@ def duration(value: Any) -> timedelta:
 
 
 LocalPath = Annotated[Path, BeforeValidator(_refuse_address), AfterValidator(resolve)]
-AnyPath = Annotated[Location, PlainValidator(_location)]
+AnyPath = Annotated[Location, PlainValidator(_location), PlainSerializer(str)]
 Duration = Annotated[timedelta, BeforeValidator(duration)]
 Model = TypeVar("Model", bound=BaseModel)
 

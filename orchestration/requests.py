@@ -44,9 +44,13 @@ def define_jobs(config: Config) -> Jobs:
 
 
 def encode_request(asset: Asset, span: range, tags: Mapping[str, str], changes_only: bool) -> dg.RunRequest:
+    """A schedule's requests need keys, which count within a tick. A sensor's would be remembered for ever."""
     config = {"ops": {op_name(asset): {"config": {"unattended": True, "changes_only": changes_only}}}}
     return dg.RunRequest(
-        job_name=job_name(asset), run_config=config, tags={**tags, **range_tags(span, asset.settings.shards)}
+        run_key=None if changes_only else str(span.start),
+        job_name=job_name(asset),
+        run_config=config,
+        tags={**tags, **range_tags(span, asset.settings.shards)},
     )
 
 

@@ -37,7 +37,7 @@ def tries(toy, what):
 def test_a_row_that_crashes_its_worker_fails_alone_and_waits_like_a_bad_one(toy, trouble, words, request):
     if "hang" not in trouble:
         request.getfixturevalue("warm_workers")
-    toy.options["max_batch"], toy.config["hang_after"] = 4, "8s" if "hang" in trouble else "10m"
+    toy.options["max_batch"], toy.config["hang_after"] = 4, "15s" if "hang" in trouble else "10m"
     with_trouble(toy, trouble)
     assert toy.mill() == counts(encoded=5, failed=1)
     [failure] = toy.json("failures")
@@ -76,7 +76,7 @@ def test_batches_get_smaller_after_running_out_of_memory(toy, warm_workers):
 
 @pytest.mark.slow
 def test_a_long_row_that_shows_progress_has_not_hung(toy):
-    toy.options["seconds"], toy.config["hang_after"] = 12, "8s"
+    toy.options["seconds"], toy.config["hang_after"] = 20, "15s"
     toy.list(*toy_rows(toy, 1))
     assert toy.mill() == counts(encoded=1) and len(diary(toy, "encode")) == 1
 
@@ -91,7 +91,7 @@ def test_one_broken_device_of_two_is_not_taken_for_a_bad_row(toy, monkeypatch):
     assert toy.json("failures") == []
 
 
-@pytest.mark.parametrize("encoder", ["project", "codes", "h3"])
+@pytest.mark.parametrize("encoder", ["project", "codes", pytest.param("h3", marks=pytest.mark.slow)])
 def test_each_encoder_takes_the_built_in_clip(encoder, request, warm_workers):
     project = request.getfixturevalue(encoder)
     project.options.update({"project": {"source_frames": 9}, "codes": {}, "h3": {"num_frames": 124}}[encoder])

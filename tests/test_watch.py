@@ -104,6 +104,7 @@ def test_runs_do_not_stack_on_a_shard(toy, daemon):
     toy.set["shards_per_run"] = 2
     toy.list(*toy_rows(toy, 1)), daemon.queue(range(1, 2)), daemon.tick()
     assert spans(daemon.tick()) == [range(1), range(2, 4)]
+    assert spans(daemon.backfill()) == [range(2), range(2, 4)]
     daemon.queue(range(2), **{"dagster/schedule_name": "backfill__walks__enc"})
     assert spans(daemon.backfill()) == [range(2, 4)]
 
