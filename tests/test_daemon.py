@@ -1,5 +1,6 @@
 """A live `dagster-daemon`, left alone with lists that change."""
 
+import itertools
 import json
 import os
 import signal
@@ -92,7 +93,7 @@ def test_schedules_backfill_in_turns_and_by_priority_and_an_export_follows(codes
         wait_until(lambda: len(ended("walks__enc__encode")) >= 2 and ended("urgent__enc__encode"), 240, 0.5)
         assert codes.open()["a"].path != stale
         runs = sorted([*ended("walks__enc__encode"), *ended("urgent__enc__encode")], key=lambda run: run.start_time)
-        assert all(first.end_time <= second.start_time for first, second in zip(runs, runs[1:], strict=False))
+        assert all(first.end_time <= second.start_time for first, second in itertools.pairwise(runs))
         assert "urgent__enc__encode" in [run.dagster_run.job_name for run in runs[:2]]
         wait_until(
             lambda: any(run.start_time > runs[0].end_time for run in ended("walks__enc__shadow_shards__export")), 90

@@ -37,7 +37,7 @@ mill.SAVE_EVERY, client.FIRST_WAIT, client.READ_SECONDS = 0.1, 0.002, 0.7
 [asset] = (config := load_config(config_path(), registry())).assets
 try:
     crew = Crew(config, asset.encoder, Progress())
-    list(mill.Mill(Store.at(config.store), asset, crew, mill.RunOptions(), Progress()).run(range(asset.settings.shards)))
+    list(mill.Mill(Store.at(config.store), asset, crew, mill.RunOptions(), Progress()).run(range(3)))
 except (MachineFault, OSError, KeyboardInterrupt):
     sys.exit(3)
 finally:

@@ -49,7 +49,8 @@ def before_the_first_save(monkeypatch, action):
 def test_runs_side_by_side_encode_each_row_once_and_each_ends_with_all_finished(toy, anywhere, monkeypatch):
     toy.options["seconds"], toy.set["shards"] = 0.03, 4
     toy.list(*toy_rows(toy, 16))
-    monkeypatch.setattr(toy, "save", lambda path=toy.save(): path)
+    path = toy.save()
+    monkeypatch.setattr(toy, "save", lambda: path)
     with ThreadPoolExecutor() as threads:
         results = list(threads.map(lambda _: toy.mill(), range(2)))
     assert sum(result["encoded"] for result in results) == len(diary(toy, "encode")) == 16

@@ -53,7 +53,7 @@ def test_one_flipped_bit_is_found_by_verify_and_by_the_reader_and_is_repaired(to
 def test_a_missing_member_and_a_flipped_bit_in_a_manifest_are_repaired(toy):
     toy.list(*toy_rows(toy, 6))
     toy.mill()
-    Path(toy.open()[[*toy.manifest().index][0]].path).unlink()
+    Path(toy.open()[next(iter(toy.manifest().index))].path).unlink()
     [verdict] = toy.json("verify", "--repair", status=1)
     assert verdict["damage"][0]["problem"] == "is missing" and toy.mill() == counts(encoded=1, reused=5)
 

@@ -95,7 +95,8 @@ def test_it_comes_back_for_pending_rows_and_for_failures_that_are_due(toy, daemo
     daemon.carry_out(daemon.tick())
     assert toy.json("status")[0].items() >= {"done": 1, "failed": 1}.items()
     (toy.folder / "late.bin").write_bytes(b"12345678"), time.sleep(1)
-    assert spans(asked := daemon.tick()) == [range(shard := shard_of("late", 4), shard + 1)]
+    asked = daemon.tick()
+    assert list(map(list, spans(asked))) == [[shard_of("late", 4)]]
     daemon.carry_out(asked)
     assert len(toy.open()) == 2 and not daemon.tick()
 
