@@ -30,7 +30,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # torchcodec needs FFmpeg's shared libraries, which come with the ffmpeg package.
-bench: $(INSTALLED)
+bench: $(INSTALLED) build/minio
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.vjepa2
 	$(BIN)/python -m benchmarks.shadow
@@ -40,6 +40,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.decoding
 	$(BIN)/python -m benchmarks.lists
 	$(BIN)/python -m benchmarks.rerun
+	$(BIN)/python -m benchmarks.upkeep
 
 # What benchmarks/gpu.sh needs on an offline host whose image has torch, torchvision, pytest and some version of transformers.
 gpu-wheels: $(INSTALLED)
