@@ -41,6 +41,7 @@ bench: $(INSTALLED) build/minio
 	$(BIN)/python -m benchmarks.lists
 	$(BIN)/python -m benchmarks.rerun
 	$(BIN)/python -m benchmarks.upkeep
+	$(BIN)/python -m benchmarks.reading
 
 # What benchmarks/gpu.sh needs on an offline host whose image has torch, torchvision, pytest and some version of transformers.
 gpu-wheels: $(INSTALLED)

@@ -33,6 +33,7 @@ def export_asset(asset: Asset, named: NamedExport) -> dg.AssetsDefinition:
     def write(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:
         with retrying_faults(context, str(asset)):
             done = export(context.resources.store, asset, named, context.resources.progress)
-        return dg.MaterializeResult(metadata=vars(done) | {"folder": dg.MetadataValue.path(done.folder)})
+        shown = {"folder": dg.MetadataValue.path(done.folder), "left_out": dg.MetadataValue.json(done.left_out)}
+        return dg.MaterializeResult(metadata=vars(done) | shown)
 
     return write

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from latentmill.errors import DamagedMember, LatentmillError, NotReady
 
 if TYPE_CHECKING:
-    from latentmill.dataset import Dataset, Sample, open
+    from latentmill.reader import Dataset, Sample, open
 
 __all__ = ["DamagedMember", "Dataset", "LatentmillError", "NotReady", "Sample", "open"]
 
@@ -14,5 +14,5 @@ __all__ = ["DamagedMember", "Dataset", "LatentmillError", "NotReady", "Sample", 
 def __getattr__(name: str) -> Any:
     # The reader is imported on first use, so that `--help` and workers do not pay for Arrow.
     if name in __all__:
-        return getattr(import_module("latentmill.dataset"), name)
+        return getattr(import_module("latentmill.reader"), name)
     raise AttributeError(f"module 'latentmill' has no attribute {name!r}")

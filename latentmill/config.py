@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from latentmill.contract import Contract
-from latentmill.encoder import Encoder, Export, Registry
+from latentmill.encoder import Cache, Encoder, Export, Registry
 from latentmill.errors import UsageError, suggest
 from latentmill.limits import MAX_SHARDS
 from latentmill.locations import Location
@@ -143,7 +143,7 @@ class NamedExport:
 
     format: str
     options: Settings
-    export: Export
+    export: Export | Cache
 
     @classmethod
     def of(cls, set: str, encoder: NamedEncoder, format: str, options: Settings) -> "NamedExport":
@@ -181,6 +181,12 @@ class Config:
             raise UsageError(f"{self.path.name} has no set or asset {target!r}; {suggest(target, names)}")
         order = list(self.encoders)
         return sorted(chosen, key=lambda asset: (order.index(asset.encoder.name), -asset.settings.priority))
+
+    def one(self, target: str) -> Asset:
+        asset, *others = self.select(target)
+        if others:
+            raise UsageError(f"{target} has several encoders; name one, such as {asset}")
+        return asset
 
 
 def config_path(given: str | Path | None = None) -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 from pydantic import BaseModel
@@ -15,6 +15,8 @@ from latentmill.weights import WeightFile
 
 if TYPE_CHECKING:
     import torch
+
+    from latentmill.additions import Additions
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Entry:
     member: str  # its file, from its contract's folder in the store
     read: Callable[[], Member]  # from any thread, as is the next
     bring: Callable[[Path], None]  # puts that file below a folder under the same name, by a link where that can be
+    size_and_mtime: tuple[int, int] | None  # of its target when it was last run, if that is a file on a disk
+    shares_name: bool  # only in a `Cache`
 
 
 class Export(Protocol):
@@ -107,12 +111,43 @@ class Export(Protocol):
         """Fill an empty folder from the entries, which come in the order of their ids."""
 
 
+@runtime_checkable
+class Cache(Protocol):
+    """A format with a file for each row, in a folder that is only added to. Otherwise as `Export`."""
+
+    Options: ClassVar[type[Settings]]
+    folder: Path
+
+    def __init__(self, encoder: Any, set: str, options: Any) -> None: ...
+
+    def recipe(self) -> Recipe: ...
+
+    def name(self, row: Row) -> str: ...
+
+    def add(self, entries: Iterable[Entry], cache: "Additions") -> Iterable[tuple[str, str]]:
+        """Gives the id of each row that it leaves out, and why."""
+
+
+Formats = Mapping[str, type[Export] | type[Cache]]  # by name
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What `latentmill stats` measures, if an encoder has this as its `observed`."""
+
+    tensor: str
+    channel_axis: int
+    over: Sequence[str]  # the first is the default; `clips` averages the axis before the channels
+    covariance: bool  # or just each channel's deviation
+    sampler: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda _: {}  # from a contract's settings
+
+
 class Encoder(Protocol):
     """Instances are pickled to the workers. Only `prepare` and `load` may import heavy libraries."""
 
     Options: ClassVar[type[BaseModel]]
     meta_entry: ClassVar[str]  # the entry of a member's safetensors header that holds its `meta`
-    exports: ClassVar[Mapping[str, type[Export]]]  # by format
+    exports: ClassVar[Formats]
 
     def __init__(self, options: Any) -> None: ...
 

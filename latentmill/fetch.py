@@ -21,6 +21,7 @@ from latentmill.errors import BadRow, MachineFault, RowError
 from latentmill.files import File, size_of
 from latentmill.locations import CHUNK
 from latentmill.media_root import MediaRoot, reading
+from latentmill.s3.client import Refused
 from latentmill.scratch import Scratch
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class Fetcher:
                 yield row, []
         found, copied = {}, sorted({path for _, copied in later for path in copied})
         for path, stamp in zip(copied, self._media.stamps(copied), strict=True):
-            with suppress(RowError):  # the row meets it again, and fails
+            with suppress(RowError, Refused):  # the row meets it again, and fails
                 if stamp:
                     found[path] = self._item(path, stamp)
         queue = [(row, [found[path] for path in copied if path in found]) for row, copied in later]

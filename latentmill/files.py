@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import stat
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +39,11 @@ def size_of(stamp: str) -> int:
     return int(stamp.partition(":")[0])
 
 
+def mtime_of(stamp: str) -> int | None:
+    """In nanoseconds. An object's stamp has none."""
+    return int(fields[1]) if len(fields := stamp.split(":")) == 3 else None
+
+
 def sync(path: Path) -> None:
     """Make a file's bytes or a folder's entries survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -45,6 +51,17 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def replace_whole(path: Path, data: bytes) -> None:
+    """Write a file of the user's, so that nobody sees half of it."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        temporary.write_bytes(data)
+        sync(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 def sha256(path: Path) -> str:

@@ -1,6 +1,7 @@
 """What nothing in a set's folder refers to."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from latentmill.digest import digest
 from latentmill.in_place import exported_members
 from latentmill.lists.versions import newest_version
 from latentmill.manifest import lines
+from latentmill.snapshots import read_snapshot, snapshot_names
 from latentmill.status import read_status
 from latentmill.store import AssetFolder, ContractFolder, SetFolder
 from latentmill.store.layout import Folder
@@ -25,15 +27,18 @@ class Garbage:
 
 
 def of_asset(set_folder: SetFolder, encoder: str) -> Iterator[Garbage]:
-    """References are the manifests that readers get or that runs work on, and in-place exports."""
+    """References are the manifests that readers get or that runs work on, snapshots and in-place exports."""
     asset, status = set_folder.asset(encoder), read_status(set_folder, encoder)
     if not (latest := status.latest):
         return
     completed = current.completed if (current := asset.current()) else {}
     # A killed run's members are in no manifest, and after a change of `shards` only the old manifests name them.
     settled = status.finished and not status.behind
+    cited = defaultdict[str, set[str]](set)
+    for snapshot in (read_snapshot(asset, name, ["member"]) for name in snapshot_names(asset)):
+        cited[snapshot.folder.id].update(snapshot.table["member"].to_pylist())
     for folder in asset.contracts():
-        exported = exported_members(folder)
+        exported = exported_members(folder) | cited[folder.id]
         if folder.id in (latest.contract, status.served) or exported:
             layouts = {completed.get(folder.id), latest.shards if folder.id == latest.contract else None}
             yield from _in_contract(folder, layouts, exported, settled)
@@ -73,6 +78,8 @@ def _in_contract(folder: ContractFolder, layouts: set[int | None], keys: set[str
     for key, size in folder.sizes():
         if key not in keys:
             yield _blob("member", folder, folder.member_name(key).removeprefix(f"{folder.path}/"), size, settled)
+    for blob in scan(f"{folder.path}/dropped"):
+        yield _blob("record of dropped rows", folder, f"dropped/{blob.name}", blob.size, settled)
     for blob in scan(f"{folder.path}/parts"):
         if blob.name[3:] not in parts:
             yield _blob("part record", folder, f"parts/{blob.name}", blob.size, settled)

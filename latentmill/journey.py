@@ -20,15 +20,17 @@ from latentmill.manifest import Outcome
 from latentmill.member import Member, Part
 from latentmill.plan import Identity, Planner, Reason, Task
 from latentmill.preparers import Ready
+from latentmill.s3.client import Refused
 from latentmill.shelf import Shelf
 
 
 @dataclass(frozen=True)
 class Arrival:
-    outcome: Outcome
+    outcome: Outcome | None  # None leaves the row as it was planned
     used_model: bool = False
     media_gone: bool = False
     thumbnails: Sequence[np.ndarray] = ()
+    refusal: Refused | None = None  # of one of its files, which need not stop the other rows
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,13 @@ class Journey:
                     return Arrival(_done(identity, member), media_gone=identity.media_gone)
                 parts = self.shelf.parts(identity.digests, costly)
                 release(identity.digests[name] for name in parts)
-                return self._make(task, identity, parts, reserved) or Arrival(before)
+                return self._make(task, identity, parts, reserved) or Arrival(replace(task.before, files=before.files))
         except RowError as error:
             return Arrival(self._failed(task, list(files.values()), error))
+        except Refused as refusal:
+            if refusal.address.startswith(self.planner.set.storage.locate(self.planner.set.path) + "/"):
+                raise
+            return Arrival(None, refusal=refusal)
         finally:
             reserved.close()
 

@@ -1,6 +1,7 @@
 """Leases on an asset's shards. They only save work: nothing is lost if two runs both believe that they hold one."""
 
 import json
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from uuid import uuid4
 
+from latentmill import heartbeat
 from latentmill.errors import MachineFault
 from latentmill.heartbeat import Heartbeat, beating
 from latentmill.progress import Progress
@@ -23,6 +25,7 @@ class Leases:
     def __init__(self, asset: AssetFolder) -> None:
         self._storage, self._folder = asset.storage, f"{asset.path}/leases"
         self._id, self._held, self._lock = uuid4().hex, set[str](), threading.RLock()
+        self._renewed, self._lapsed = math.inf, False
 
     @contextmanager
     def kept(self) -> Iterator["Leases"]:
@@ -34,6 +37,11 @@ class Leases:
             with suppress(MachineFault, OSError):  # then they expire
                 for name in list(self._held):
                     self.release(name)
+
+    @property
+    def lapsed(self) -> bool:
+        """Whether they may have expired at any time, as while the machine slept."""
+        return self._lapsed or time.time() > self._renewed + heartbeat.LASTS
 
     def holder(self, name: str) -> Heartbeat | None:
         """Who else has it."""
@@ -81,6 +89,7 @@ class Leases:
             holder, tag = self._look(name)
             lease = json.dumps({"holder": self._id, "heartbeat": asdict(Heartbeat.now())}).encode()
             if holder or self._storage.write(f"{self._folder}/{name}", lease, tag):
+                self._lapsed, self._renewed = self.lapsed, time.time()
                 return holder
 
     def _renew(self) -> None:

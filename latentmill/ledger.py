@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentmill.devices import Devices
+from latentmill.dropped import note_dropped
 from latentmill.journey import Arrival
 from latentmill.manifest import Manifest, Outcome
 from latentmill.plan import Planner, Task
@@ -48,8 +49,10 @@ class Ledger:
             self._start(stored)
 
     def record(self, task: Task, arrival: Arrival) -> None:
-        self._outcomes[task.position] = arrival.outcome
         self.in_flight -= 1
+        if not arrival.outcome:
+            return
+        self._outcomes[task.position] = arrival.outcome
         self._encoded += arrival.used_model and not arrival.outcome.kind
         self._media_gone += arrival.media_gone
         if arrival.thumbnails and len(self._pictures) < SHEET_ROWS:
@@ -66,6 +69,8 @@ class Ledger:
             self.contested |= stored != self._stored
             if self.contested:
                 manifest = self._planner.merge(self.number, mine, list(self._outcomes), stored)
+            if stored and stored.list_digest != manifest.list_digest:
+                note_dropped(self._planner.folder, stored, manifest)
             return manifest
 
         if mine != self._stored:

@@ -153,8 +153,9 @@ class Stamps:
     def __init__(self) -> None:
         self._listings = stamps.Listings()
 
-    def of(self, addresses: Sequence[str]) -> list[str | None]:
-        listed = self._listings.stamps(address for address in addresses if address.startswith(client.SCHEME))
+    def of(self, addresses: Sequence[str], more_to_come: bool = False) -> list[str | None]:
+        """With `more_to_come`, a page is worth reading even for one of these."""
+        listed = self._listings.stamps((each for each in addresses if each.startswith(client.SCHEME)), more_to_come)
         return [listed[address] if address in listed else files.stamp(address) for address in addresses]
 
 

@@ -95,6 +95,7 @@ class Summary:
     begun: str  # when its contract and shard count were last begun
     list_number: int
     list_digest: str  # of this shard's rows
+    root: str  # a digest of where their relative paths started
     rows: int
     done: int
     failed: int
@@ -119,11 +120,12 @@ class Manifest:
     begun: str
     list_number: int
     list_digest: str
+    root: str
 
     @classmethod
     def from_bytes(cls, data: bytes, columns: Sequence[str] | None = None) -> "Manifest":
         summary, table = Summary.from_bytes(data), open_parquet(data, checksums=True).read(columns)
-        return cls(table, summary.begun, summary.list_number, summary.list_digest)
+        return cls(table, summary.begun, summary.list_number, summary.list_digest, summary.root)
 
     def to_bytes(self) -> bytes:
         sink = pa.BufferOutputStream()
@@ -140,6 +142,7 @@ class Manifest:
             self.begun,
             self.list_number,
             self.list_digest,
+            self.root,
             rows=len(self.table),
             done=len(done),
             failed=pc.count(self.table["kind"]).as_py(),

@@ -1,6 +1,5 @@
 """A set's media, whether files, objects or members of archives: where they are, and what they hold."""
 
-import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from functools import lru_cache
 
 from latentmill.archives.archive import Archive, Archives
 from latentmill.archives.names import split
+from latentmill.digest import digest, sha256_of
 from latentmill.errors import BadRow, MissingMedia, unreadable
 from latentmill.files import File
 from latentmill.locations import Location, Stamps
@@ -34,6 +34,7 @@ class MediaRoot:
 
     def __init__(self, folder: Location, archives: Archives) -> None:
         self._prefix, self._archives, self._stamps = f"{folder}/", archives, Stamps()
+        self.id = digest(folder.real().address)[:16]
         self._hash_of = lru_cache(_HASHES_KEPT)(lambda file: _Hash())  # many rows may be cut from one long video
 
     def locate(self, path: str) -> Location:
@@ -43,9 +44,9 @@ class MediaRoot:
     def stamp(self, path: str) -> str | None:
         return self.locate(path).stamp()
 
-    def stamps(self, paths: Iterable[str]) -> list[str | None]:
+    def stamps(self, paths: Iterable[str], whole_set: bool = False) -> list[str | None]:
         """For planning. Those of objects may be as old as the run."""
-        return self._stamps.of(list(map(self._address, paths)))
+        return self._stamps.of(list(map(self._address, paths)), more_to_come=whole_set)
 
     def archive(self, path: str, stamp: str) -> Archive:
         return self._archives.get(self.locate(path), stamp)
@@ -66,10 +67,7 @@ class MediaRoot:
         """Read where it lies."""
         if member := split(path)[1]:
             return self.archive(path, stamp).sha256(member)
-        hashed = hashlib.sha256()
-        for chunk in self.locate(path).chunks(stamp):
-            hashed.update(chunk)
-        return hashed.hexdigest()
+        return sha256_of(self.locate(path).chunks(stamp))
 
     @contextmanager
     def unchanged(self, read: Sequence[File]) -> Iterator[None]:

@@ -1,13 +1,12 @@
 """A member: one row's tensors, as a safetensors file that can check itself and be taken apart."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 import xxhash
 
@@ -80,12 +79,20 @@ class Member:
 
     def part(self, name: str) -> Part:
         contents, meta = self._contents["parts"][name], self.meta
-        tensors = {
-            key: np.frombuffer(raw["data"], _dtype(raw["dtype"])).reshape(raw["shape"])
-            for key, raw in safetensors.deserialize(self.data)
-            if key in contents["tensors"]
-        }
-        return Part(tensors, {key: meta[key] for key in contents["meta"]})
+        return Part(
+            {key: self.tensor(key) for key in contents["tensors"]}, {key: meta[key] for key in contents["meta"]}
+        )
+
+    def tensor(self, name: str) -> np.ndarray:
+        [(kind, shape, data)] = [found for its_name, *found in self.layout() if its_name == name]
+        return np.frombuffer(data, _dtype(kind)).reshape(shape)
+
+    def layout(self) -> Iterator[tuple[str, Any, Any, Any]]:
+        """Each tensor's name, safetensors' name for its type, its shape and a view of its bytes."""
+        body = memoryview(self.data)[8 + int.from_bytes(self.data[:8], "little") :]
+        for name, tensor in self._header.items():
+            if name != "__metadata__":
+                yield name, tensor["dtype"], tensor["shape"], body[slice(*tensor["data_offsets"])]
 
     @cached_property
     def _header(self) -> Any:

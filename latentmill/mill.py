@@ -16,6 +16,7 @@ from latentmill.config import Asset
 from latentmill.crew import Crew
 from latentmill.errors import MachineFault
 from latentmill.fetch import Fetcher
+from latentmill.heartbeat import Heartbeat
 from latentmill.journey import Arrival, Journey
 from latentmill.leases import ALL, POLL, Leases
 from latentmill.ledger import Ledger, Report
@@ -66,6 +67,7 @@ class Mill:
         self._waiting = deque[int]()
         self._held_up: dict[int, Ledger | None] = {}  # shards that another run had when their turn came
         self._open: list[Ledger] = []
+        self._refusal: MachineFault | None = None
         self._in_flight: dict[Future[Arrival], tuple[Ledger, Task]] = {}
         self._used_model = self._arrived = self._rows = self._rows_planned = self._tasks_planned = 0
         self._saved, self._next_look = time.monotonic(), 0.0
@@ -73,7 +75,9 @@ class Mill:
     def run(self, shards: Sequence[int]) -> Generator[Report, None, None]:
         """Report each shard as it ends. Rows of the next shard set out while the last one's arrive."""
         if self._options.changes_only:
-            shards = sorted(set(shards) & set(read_status(self._set, self._asset.encoder.name).wanting()))
+            shards = sorted(
+                set(shards) & set(read_status(self._set, self._asset.encoder.name).wanting(self._planner.media.id))
+            )
         self._waiting += shards
         self._rows = sum(self._planner.samples.version.sizes[number] for number in shards)
         self._crew.start(self._planner.contract)
@@ -93,8 +97,10 @@ class Mill:
                 self._crew.close()
                 self._save_what_is_finished()
                 raise
+        if self._refusal:
+            raise self._refusal
         status = read_status(self._set, self._asset.encoder.name)
-        if status.latest and status.finished and not status.blocked:
+        if status.latest and status.awaits_readers:
             self._set.asset(self._asset.encoder.name).complete(status.latest)
 
     def _open_next(self) -> Ledger | None:
@@ -103,7 +109,7 @@ class Mill:
             number = self._waiting.popleft()
             lease = shard_name(number, self._asset.settings.shards)
             # A run that will take no more rows needs no lease, and nor does a shard without work.
-            if self._must_stop() or not (holder := self._leases.holder(lease)):
+            if self._must_stop() or not (holder := self._in_the_way(number, lease)):
                 shard = self._held_up.get(number) or Ledger(self._planner, number, self._crew.devices)
                 needs_lease = (shard.contested or len(shard.plan.positions)) and not self._must_stop()
                 if not needs_lease or not (holder := self._leases.take(lease)):
@@ -120,6 +126,9 @@ class Mill:
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + POLL
         return None
+
+    def _in_the_way(self, number: int, lease: str) -> Heartbeat | None:
+        return self._leases.holder(lease) or (self._leases.holder(ALL) if number in self._held_up else None)
 
     def _deal(self, shard: Ledger, journey: Journey, threads: ThreadPoolExecutor) -> Iterator[Report]:
         fetcher = journey.fetcher
@@ -167,6 +176,7 @@ class Mill:
         shard.record(task, arrival)
         self._used_model += arrival.used_model
         self._arrived += 1
+        self._refusal = self._refusal or arrival.refusal
 
     def _save_open_shards(self) -> None:
         for shard in self._open:
@@ -175,7 +185,8 @@ class Mill:
 
     def _save_what_is_finished(self) -> None:
         for future in wait(self._in_flight, _LAST_WRITES).done:
-            if not future.exception():
+            # Stopping takes scratch away from under a row, which is not that row's failure.
+            if not future.exception() and (outcome := future.result().outcome) and outcome.member:
                 self._record(future)
         with suppress(MachineFault, OSError):  # it must not hide the first fault, and the next run adopts the members
             self._save_open_shards()

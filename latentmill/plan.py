@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from latentmill.archives.names import split
 from latentmill.config import Asset
 from latentmill.contract import Contract, member_key
+from latentmill.dropped import Dropped
 from latentmill.encoder import Inputs
 from latentmill.errors import BadRow, MissingMedia, RowError
 from latentmill.files import File, size_of
@@ -104,9 +105,10 @@ class Planner:
         return self.folder.manifest(shard, self.asset.settings.shards)
 
     def plan(self, shard: int, stored: Manifest | None) -> ShardPlan:
-        if stored and stored.begun == self.begun:
-            return self._plan(shard, stored, stored.table, confirm=not self.changes_only)
-        return self._plan(shard, stored, self._earlier_layouts, confirm=True)
+        if not stored or stored.begun != self.begun:
+            return self._plan(shard, stored, self._earlier_layouts, None)
+        all_in_doubt = not self.changes_only or stored.root != self.media.id
+        return self._plan(shard, stored, stored.table, None if all_in_doubt else pa.array([], pa.string()))
 
     def merge(self, shard: int, mine: Manifest, arrived: Sequence[int], stored: Manifest | None) -> Manifest:
         """With what another run has saved: the later list decides the rows, and a member beats a failure."""
@@ -114,12 +116,19 @@ class Planner:
         ours = mine.table.take(pa.array(arrived, pa.int64()))
         rivals = theirs.take(pc.index_in(ours["id"], theirs["id"], skip_nulls=True))
         same = _same_rows(ours, rivals)
-        beaten = same & _mask(rivals["member"].is_valid()) & _mask(ours["member"].is_null())
-        both = zip(*(table["files"].filter(beaten).to_pylist() for table in (ours, rivals)), strict=True)
-        beaten[beaten] = [_hashes(my_files) <= _hashes(their_files) for my_files, their_files in both]
+        beaten = same & _mask(rivals["member"].is_valid()) & ~_equal(ours["member"], rivals["member"])
+        beaten[beaten] = list(map(self._gives_way, lines(ours.filter(beaten)), lines(rivals.filter(beaten))))
         beaten |= ~same & self._has_later_list(stored)
         past = pa.concat_tables([ours.filter(~beaten), theirs, mine.table])
-        return self._plan(shard, stored, past, confirm=True).manifest
+        unsettled = pc.or_(mine.table["recheck"], pc.and_(mine.table["member"].is_null(), mine.table["kind"].is_null()))
+        return self._plan(shard, stored, past, mine.table["id"].filter(unsettled).combine_chunks()).manifest
+
+    def _gives_way(self, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+        """Our outcome of a row to their member of it: if they saw other bytes, whoever saw today's is right."""
+        files, their_hashes = Outcome.of(ours).files, {file["sha256"] for file in theirs["files"]}
+        if all(file.sha256 in (None, *their_hashes) for file in files):
+            return not ours["member"]
+        return any(self.media.stamp(file.path) != file.stamp for file in files)
 
     def was_begun_again(self, stored: Manifest) -> bool:
         """Whether it is of runs that have left this contract and come back to it since this run began."""
@@ -133,8 +142,11 @@ class Planner:
         newest = newest_version(self.set)
         return newest is not None and stored.list_number <= newest.number
 
-    def _plan(self, shard: int, stored: Manifest | None, past: pa.Table, confirm: bool) -> ShardPlan:
-        """Of several lines of `past` with one id, the first counts."""
+    def _plan(self, shard: int, stored: Manifest | None, past: pa.Table, in_doubt: pa.Array | None) -> ShardPlan:
+        """Of several lines of `past` with one id, the first counts.
+
+        It confirms the media of each row that was edited or whose id is in doubt; with None, all media and members.
+        """
         version = self.samples.version
         if stored and self._has_later_list(stored):
             listed, number, digest = stored.listed(), stored.list_number, stored.list_digest
@@ -143,16 +155,17 @@ class Planner:
         found = pc.index_in(listed["id"], past["id"], skip_nulls=True)
         old = past.take(found)
 
-        files, touched, resized, gone = self._restamp(old["files"].combine_chunks(), confirm)
-        refused, done, failed = (_mask(c.is_valid()) for c in (listed["problem"], old["member"], old["kind"]))
         unchanged = _same_rows(listed, old)
+        confirm = np.ones(len(old), bool) if in_doubt is None else ~unchanged | _mask(pc.is_in(old["id"], in_doubt))
+        files, touched, resized, gone = self._restamp(old["files"].combine_chunks(), confirm, in_doubt is None)
+        refused, done, failed = (_mask(c.is_valid()) for c in (listed["problem"], old["member"], old["kind"]))
         edited = np.flatnonzero(done & ~unchanged & ~refused)
         unchanged[edited] = list(map(self._same_member, lines(listed.take(edited)), lines(old.take(edited))))
         deleted = np.zeros(len(old), bool)
-        waiting = _mask(pc.greater(old["retry_at"], datetime.now(UTC)))
-        if confirm:
+        if in_doubt is None:
             deleted[:] = [bool(key) and self._is_deleted(key) for key in old["member"].to_pylist()]
-            waiting &= ~_equal(old["kind"], MissingMedia.kind)
+        waiting = _mask(pc.greater(old["retry_at"], datetime.now(UTC)))
+        waiting &= ~(confirm & _equal(old["kind"], MissingMedia.kind))
         applies = {
             Reason.NEW: ~_mask(found.is_valid()),
             Reason.ROW_CHANGED: ~unchanged | (failed & ~_mask(old["retry_at"].is_valid())),
@@ -171,7 +184,7 @@ class Planner:
         columns |= {name: pc.if_else(stands, old[name], None) for name in ("attempts", "retry_at")}
         columns["kind"] = pc.if_else(refused, BadRow.kind, pc.if_else(stands, old["kind"], None))
         columns["message"] = pc.if_else(stands, old["message"], listed["problem"])
-        manifest = Manifest(pa.table(columns, schema=SCHEMA), self.begun, number, digest)
+        manifest = Manifest(pa.table(columns, schema=SCHEMA), self.begun, number, digest, self.media.id)
         positions = np.flatnonzero(why.any(0))
         return ShardPlan(manifest, positions, why.argmax(0)[positions], int((gone & done & stands).sum()))
 
@@ -181,7 +194,9 @@ class Planner:
         known, gone = {file.path: file for file in task.before.files}, list[str]()
         for written, path in _paths(task.row, inputs).items():
             seen[written] = File(path, self.media.stamp(path))
-            gone += [] if seen[written].stamp else [written]
+            if not seen[written].stamp:
+                gone.append(written)
+                known.setdefault(path, self._dropped.file(task.row.id, path))
             seen[written] = self.media.hashed(seen[written], known.get(path), sha256)
         for file in seen.values():
             if not file.sha256:
@@ -209,10 +224,14 @@ class Planner:
         hashes = {written: known.get(path) for written, path in _paths(row, inputs).items()}
         return {name: self.contract.part_digest(name, part, hashes, row.pixel_aspect) for name, part in inputs.items()}
 
-    def _restamp(self, files: pa.ListArray, confirm: bool) -> tuple[pa.ListArray, np.ndarray, np.ndarray, np.ndarray]:
+    def _restamp(
+        self, files: pa.ListArray, confirm: np.ndarray, whole_set: bool
+    ) -> tuple[pa.ListArray, np.ndarray, np.ndarray, np.ndarray]:
         """Each row's files, less the hashes that no longer hold; and which rows have one touched, resized or gone."""
         paths, stamps, hashes = files.flatten().flatten()
-        now = pa.array(self.media.stamps(paths.to_pylist()), pa.string()) if confirm else stamps
+        owners, rows = pc.list_parent_indices(files).to_numpy(), np.arange(len(files))
+        fresh = self.media.stamps(paths.filter(confirm[owners]).to_pylist(), whole_set)
+        now = pc.replace_with_mask(stamps, pa.array(confirm[owners]), pa.array(fresh, pa.string()))
         gone = _mask(now.is_null())
         touched = ~gone & ~_equal(now, stamps)
         resized = touched.copy()
@@ -226,12 +245,15 @@ class Planner:
             files = pa.ListArray.from_arrays(
                 files.offsets, pa.StructArray.from_arrays(kept, type=files.type.value_type)
             )
-        owners, rows = pc.list_parent_indices(files).to_numpy(), np.arange(len(files))
         return files, np.isin(rows, owners[touched]), np.isin(rows, owners[resized]), np.isin(rows, owners[gone])
 
     def _is_deleted(self, key: str) -> bool:
         """One listing answers for nearly all. A member that it lacks may have been written since."""
         return key not in self._keys and not self.folder.has_member(key)
+
+    @cached_property
+    def _dropped(self) -> Dropped:
+        return Dropped(self.folder)
 
     @cached_property
     def _keys(self) -> Set[str]:
@@ -259,10 +281,6 @@ def _equal(column: pa.Array | pa.ChunkedArray, other: pa.Array | pa.ChunkedArray
 
 def _same_rows(table: pa.Table, other: pa.Table) -> np.ndarray:
     return np.asarray(np.all([_equal(table[name], other[name]) for name in ("row", "folder", "pixel_aspect")], 0))
-
-
-def _hashes(files: Sequence[Mapping[str, str | None]]) -> set[str]:
-    return {sha256 for file in files if (sha256 := file["sha256"])}
 
 
 def _paths(row: Row, inputs: Mapping[str, Inputs]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from latentmill.lists.versions import newest_version
 from latentmill.manifest import Failure, Summary
-from latentmill.store import Latest, SetFolder
+from latentmill.store import Current, Latest, SetFolder
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Status:
     """Of the contract and shard count that were last begun."""
 
     latest: Latest | None
-    served: str | None  # the contract that readers get
+    current: Current | None
     checked: Mapping[int, Summary]  # the shards that were checked since then
     listed: int  # rows in the newest version of the list that any run has seen
     behind: Collection[int]  # checked shards whose rows have changed in that version since
@@ -53,13 +53,31 @@ class Status:
     def blocked(self) -> bool:
         return self.latest is not None and is_blocked(self.failed, self.rows, self.latest.max_failed_fraction)
 
-    def wanting(self) -> list[int]:
-        """The shards that are known to have work: unchecked or behind, with pending rows, or with a failure due."""
-        now, shards = time.time(), range(self.latest.shards if self.latest else 0)
-        idle = {
-            n for n, summary in self.checked.items() if not summary.pending and (summary.next_retry or math.inf) > now
-        }
-        return [shard for shard in shards if shard not in idle or shard in self.behind]
+    def wanting(self, root: str) -> list[int]:
+        """The shards known to have work: unchecked, behind or from another root, with rows pending or a failure due."""
+
+        def is_idle(shard: int) -> bool:
+            summary = self.checked.get(shard)
+            if not summary or summary.pending or summary.root != root or shard in self.behind:
+                return False
+            return (summary.next_retry or math.inf) > time.time()
+
+        return [shard for shard in range(self.latest.shards if self.latest else 0) if not is_idle(shard)]
+
+    @property
+    def awaits_readers(self) -> bool:
+        """It is finished and not blocked, and `current.json` has yet to say so."""
+        if not self.latest or not self.finished or self.blocked:
+            return False
+        return not self.current or (self.current.contract, self.current.shards) != (
+            self.latest.contract,
+            self.latest.shards,
+        )
+
+    @property
+    def served(self) -> str | None:
+        """The contract that readers get."""
+        return self.current.contract if self.current else None
 
     @property
     def state(self) -> str:
@@ -86,7 +104,7 @@ def read_status(folder: SetFolder, encoder: str) -> Status:
     behind = {shard for shard, summary in checked.items() if summary.list_digest != digests.get(shard)}
     return Status(
         latest,
-        current.contract if current else None,
+        current,
         checked,
         rows,
         behind,

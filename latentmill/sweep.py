@@ -3,7 +3,7 @@
 import io
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from latentmill import garbage
 from latentmill.ahead import ahead
-from latentmill.errors import DamagedRecord
+from latentmill.errors import DamagedRecord, MachineFault
 from latentmill.heartbeat import Heartbeat
 from latentmill.leases import ALL, Leases
 from latentmill.store import SetFolder
@@ -44,7 +44,7 @@ def sweep_asset(set_folder: SetFolder, encoder: str, older_than: timedelta, dele
     asset = set_folder.asset(encoder)
     with Leases(asset).kept() as leases:
         busy = leases.take(ALL) if delete and asset.latest() else None
-        sweep = _sweep(asset, garbage.of_asset(set_folder, encoder), older_than, delete and not busy)
+        sweep = _sweep(asset, garbage.of_asset(set_folder, encoder), older_than, delete and not busy, leases)
     sweep.busy = busy
     return sweep
 
@@ -54,7 +54,14 @@ def sweep_list(set_folder: SetFolder, older_than: timedelta, delete: bool) -> Sw
     return _sweep(set_folder.samples, garbage.of_list(set_folder), older_than, delete)
 
 
-def _sweep(folder: Folder, found: Iterable[garbage.Garbage], older_than: timedelta, delete: bool) -> Sweep:
+def _sweep(
+    folder: Folder, found: Iterable[garbage.Garbage], older_than: timedelta, delete: bool, leases: Leases | None = None
+) -> Sweep:
+    def carry_out(delete_it: Callable[[], None]) -> None:
+        if leases and leases.lapsed:
+            raise MachineFault(f"`gc` lost its lease on {folder.path} and stopped; run it again")
+        delete_it()
+
     sweep, now, noted, notes, doomed = Sweep(deleted=delete), time.time(), _read_notes(folder), {}, []
     for each in found:
         tally, name = sweep.kinds[each.kind], each.name.removeprefix(f"{folder.path}/")
@@ -67,7 +74,7 @@ def _sweep(folder: Folder, found: Iterable[garbage.Garbage], older_than: timedel
             if delete:
                 doomed.append(each.delete)
                 del notes[name]
-    deque(ahead(lambda delete_it: delete_it(), doomed), 0)
+    deque(ahead(carry_out, doomed), 0)
     if notes != noted:
         _write_notes(folder, notes)
     return sweep

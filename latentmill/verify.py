@@ -1,13 +1,17 @@
-"""Reading every member that readers get, or that the latest run has, against its checksum."""
+"""Reading every member that readers get, the latest run has or a snapshot keeps, against its checksum."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from latentmill.ahead import ahead
 from latentmill.errors import DamagedMember, DamagedRecord
-from latentmill.manifest import lines
+from latentmill.manifest import Manifest, lines
 from latentmill.progress import Progress
+from latentmill.snapshots import read_snapshot, snapshot_names
 from latentmill.store import AssetFolder, ContractFolder
 
 
@@ -27,7 +31,8 @@ class Verdict:
 
 def verify(asset: AssetFolder, repair: bool, progress: Progress) -> Verdict:
     """A repair deletes what is damaged and leaves its rows pending, so that any run, or the sensor, redoes them."""
-    verdict, shards = Verdict(), list(_shards(asset))
+    verdict, shards, current = Verdict(), list(_shards(asset)), asset.current()
+    seen = dict[str, str]()
     for done, (folder, shard) in enumerate(shards):
         progress.show(f"{asset.path}, shards", done, len(shards))
         try:
@@ -38,20 +43,32 @@ def verify(asset: AssetFolder, repair: bool, progress: Progress) -> Verdict:
                 folder.storage.delete(folder.manifest_name(*shard))
             continue
         if not manifest:
+            if current and (current.contract, current.shards) == (folder.id, shard[1]):
+                verdict.damage.append(Damage(None, folder.storage.locate(folder.manifest_name(*shard)), "is missing"))
             continue
-        keys, damaged = manifest.table["member"].drop_null().unique().to_pylist(), {}
-        for key, found in zip(keys, ahead(partial(_size_or_problem, folder), keys), strict=True):
-            verdict.members += 1
-            if isinstance(found, str):
-                damaged[key] = found
-            else:
-                verdict.bytes += found
-        for line in lines(manifest.table.select(["id", "member"])) if damaged else ():
-            if (key := line["member"]) in damaged:
-                verdict.damage.append(Damage(line["id"], folder.storage.locate(folder.member_name(key)), damaged[key]))
-        if repair and damaged:
-            _withdraw(folder, shard, list(damaged))
+        if (damaged := _check(folder, manifest.table, verdict, seen, repair)) and repair:
+            folder.save(*shard, partial(_without, damaged))
+    for snapshot in (read_snapshot(asset, name, ["id", "member"]) for name in snapshot_names(asset)):
+        _check(snapshot.folder, snapshot.table, verdict, seen, repair)
+    verdict.damage = list(dict.fromkeys(verdict.damage))
     return verdict
+
+
+def _check(folder: ContractFolder, rows: pa.Table, verdict: Verdict, seen: dict[str, str], repair: bool) -> list[str]:
+    """The keys of the damaged members among these rows'. `seen` has the problem of each that was read, or ""."""
+    keys = rows["member"].drop_null().unique().to_pylist()
+    unread = [key for key in keys if key not in seen]
+    for key, found in zip(unread, ahead(partial(_size_or_problem, folder), unread), strict=True):
+        seen[key], size = (found, 0) if isinstance(found, str) else ("", found)
+        verdict.members, verdict.bytes = verdict.members + 1, verdict.bytes + size
+        if seen[key] and repair:
+            folder.storage.delete(folder.member_name(key))
+    damaged = [key for key in keys if seen[key]]
+    for line in lines(rows.select(["id", "member"]).filter(pc.is_in(rows["member"], pa.array(damaged, pa.string())))):
+        verdict.damage.append(
+            Damage(line["id"], folder.storage.locate(folder.member_name(line["member"])), seen[line["member"]])
+        )
+    return damaged
 
 
 def _shards(asset: AssetFolder) -> Iterator[tuple[ContractFolder, tuple[int, int]]]:
@@ -68,7 +85,5 @@ def _size_or_problem(folder: ContractFolder, key: str) -> int | str:
         return str(error)
 
 
-def _withdraw(folder: ContractFolder, shard: tuple[int, int], keys: list[str]) -> None:
-    for key in keys:
-        folder.storage.delete(folder.member_name(key))
-    folder.save(*shard, lambda stored: stored and stored.without(keys))
+def _without(keys: list[str], stored: Manifest | None) -> Manifest | None:
+    return stored and stored.without(keys)

@@ -24,11 +24,13 @@ def look(last: Sighting | None, stamp: str, known: str | None, now: float) -> tu
     return Sighting(stamp, last.since if last else now), False
 
 
-def shards_with_work(asset: Asset, status: Status, new_list: bool) -> list[int]:
+def shards_with_work(asset: Asset, status: Status, new_list: bool, root: str) -> list[int]:
     """Which shards a new list has changed is known only once a run has parsed it."""
     if new_list or not status.latest or status.latest.shards != asset.settings.shards:
         return list(range(asset.settings.shards))
-    return status.wanting()
+    # Any run settles these two, so one shard will do.
+    unsettled = status.awaits_readers or status.latest.max_failed_fraction != asset.settings.max_failed_fraction
+    return status.wanting(root) or [0] * unsettled
 
 
 def ranges(asset: Asset, wanted: Iterable[int], busy: Collection[int] = ()) -> Iterator[range]:

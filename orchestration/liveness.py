@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 
+from assets.encoded import POOL
 from latentmill.heartbeat import Heartbeat, beating
 
 HEARTBEAT = ".dagster/latentmill_heartbeat"  # with that prefix, the UI does not show a tag
@@ -58,7 +59,8 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> list[str]:
             why = f"Its {beat} is gone." if beat.gone else None
         else:
             late = time.time() - record.update_timestamp.timestamp() > _TO_START
-            why = "It never began to work." if late and (OURS in run.tags or HEARTBEAT in run.tags) else None
+            ours = OURS in run.tags or (run.run_op_concurrency and POOL in (run.run_op_concurrency.all_pools or ()))
+            why = "It never began to work." if late and ours else None
         if why and (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:
             instance.report_run_failed(run, f"{why} Finished rows are kept, and the next run goes on from there.")
             dead.append(run.run_id)

@@ -11,7 +11,7 @@ from assets import export_key
 from assets.steps import plain
 from latentmill.config import TICK, Asset, Config
 from latentmill.digest import digest
-from latentmill.lists.versions import list_stamp, newest_version
+from latentmill.lists.versions import glance, newest_version
 from latentmill.status import Status, read_status
 from latentmill.watch import Sighting, look, ranges, shards_with_work
 from orchestration.liveness import fail_dead_runs
@@ -51,7 +51,7 @@ def _watch(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) ->
     def watch(context: dg.SensorEvaluationContext) -> Tick:
         store, assets = as_they_are_now(config, loaded)
         folder, requests, notes = store.set(assets[0].set), [], []
-        stamp, known = list_stamp(assets[0].settings), newest.stamp if (newest := newest_version(folder)) else None
+        (stamp, root), known = glance(assets[0].settings), newest.stamp if (newest := newest_version(folder)) else None
         last = Sighting(**json.loads(context.cursor)) if context.cursor else None
         sighting, may_read = look(last, stamp, known, time.time())
         context.update_cursor(json.dumps(asdict(sighting)))
@@ -60,10 +60,10 @@ def _watch(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) ->
             return
         for asset in assets:
             status, busy = read_status(folder, asset.encoder.name), busy_shards(context.instance, asset)
-            wanted = shards_with_work(asset, status, stamp != known)
+            wanted = shards_with_work(asset, status, stamp != known, root)
             notes.append(f"{asset} {'has runs under way' if busy else f'is {status.state}'}")
             for span in ranges(asset, wanted, busy):
-                state = digest([stamp, _state(status, span)])
+                state = digest([stamp, root, asset.settings.max_failed_fraction, _state(status, span)])
                 if tags := next_attempt(context.instance, f"{asset} {span[0]}-{span[-1]}", state, until_success=False):
                     requests.append(encode_request(asset, span, tags, changes_only=True))
                 else:

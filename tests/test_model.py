@@ -112,6 +112,7 @@ class World:
         folder, contract = Store.at(self.toy.store).set("walks"), self.contracts[self.version]
         sweep_asset(folder, "enc", timedelta(0), True), sweep_list(folder, timedelta(0), True)
         contract.members &= set(contract.last.values())
+        contract.seen = {id: seen for id, seen in contract.seen.items() if id in self.rows}
         self.contracts = defaultdict(Contract, {self.version: contract})
         assert len(self.toy.members()) == len(contract.members)
 

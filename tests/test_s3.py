@@ -17,6 +17,7 @@ from latentmill.scratch import Scratch
 from latentmill.store import Store
 from tests.project import counts
 from tests.test_archives import pack
+from tests.test_leases import before_the_first_save
 from tests.toy import diary, toy_rows
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
@@ -139,7 +140,7 @@ def test_stamps_from_listings_equal_those_of_each_object(bucket, monkeypatch):
         for count in (dice.randint(1, 9), 30, len(keys), 5):
             start = dice.randrange(len(keys) - count + 1)
             some = dice.choice([dice.sample(list(truth), count), list(truth)[start : start + count]])
-            assert stamps.of(some) == [truth[address] for address in some]
+            assert stamps.of(some, more_to_come=True) == [truth[address] for address in some]
         assert len(bucket.requests) < len(keys) / 2
 
     bucket.fault = lambda request: 403 if "list-type" in request.query else None
@@ -236,3 +237,31 @@ def test_omni_is_exported_from_a_bucket_in_place_and_to_a_folder(h3, bucket):
     assert (h3.folder / "out" / index["member"]).read_bytes() == Store.at(done["folder"]).storage.read(
         index["member"]
     ).data
+
+
+def test_one_forbidden_object_fails_the_run_only_after_all_other_rows(toy, bucket):
+    put_rows(toy, bucket, 6)
+    bucket.fault = lambda request: 403 if request.key == "in/clips/0/a.bin" else None
+    with pytest.raises(MachineFault, match=r"S3 refused .*in/clips/0/a\.bin"):
+        toy.mill()
+    assert toy.json("status")[0].items() >= {"done": 5, "failed": 0, "pending": 1}.items()
+
+
+def test_a_merge_does_not_bring_back_the_member_of_an_objects_old_bytes(toy, bucket, monkeypatch):
+    put_rows(toy, bucket, 2)
+    toy.set["shards"] = 1
+    before_the_first_save(monkeypatch, lambda: (bucket.put("in/clips/0/a.bin", b"replaced"), toy.mill()))
+    toy.mill()
+    assert toy.features()["0"] == list(b"replaced")
+
+
+def test_a_zip_that_could_not_be_read_is_not_remembered_as_damaged(toy, bucket, monkeypatch):
+    def archived(address, stamp, start, length):
+        raise FileNotFoundError(2, "it is archived, and must be restored", address)
+
+    bucket.put("a.zip", pack(toy.folder / "a.zip", {"a.mp4": b"12345678"}).read_bytes())
+    toy.list({"target": bucket.url("a.zip::a.mp4")})
+    with monkeypatch.context() as patch:
+        patch.setattr(reading, "_read", archived)
+        assert toy.mill() == counts(failed=1) and toy.json("failures")[0]["kind"] == "missing_media"
+    assert toy.mill() == counts(encoded=1)

@@ -72,7 +72,7 @@ def test_gc_deletes_only_what_has_been_unreferenced_for_long_enough(toy, anywher
     toy.list(*rows), toy.mill()
     assert toy.cli("gc").stdout == "Nothing is unreferenced.\n"
     toy.list(rows[0]), toy.mill()
-    assert gc(toy, "--delete") == {"member": (2, 0), "part record": (4, 0), "old list file": (2, 0)}
+    assert gc(toy, "--delete").items() >= {"member": (2, 0), "part record": (4, 0), "old list file": (2, 0)}.items()
 
     toy.list(*rows[:2]), toy.mill(), days_later(6), gc(toy, "--delete")
     toy.list(rows[0]), toy.mill(), days_later(8)
@@ -148,3 +148,26 @@ def test_old_archive_listings_and_unfinished_writes_go(toy, anywhere):
     lists_uploads = any(toy.storage.leftovers("walks/enc"))  # MinIO lists those of a whole key only
     assert collect(toy).items() >= {"archive listing": 1, **({"unfinished write": 1} if lists_uploads else {})}.items()
     assert not any(toy.storage.leftovers("walks")) and sum("archives/" in name for name in toy.blobs()) == 1
+
+
+def test_rows_whose_media_are_gone_survive_a_list_that_is_briefly_short(toy):
+    rows = toy_rows(toy, 4)
+    toy.list(*rows), toy.mill()
+    before = toy.features()
+    for row in rows:
+        (toy.folder / row["target"]).unlink()
+    toy.list(rows[0]), toy.mill(), gc(toy, "--delete"), toy.list(*rows)
+    assert toy.planned_run() == counts(reused=4) and toy.features() == before
+
+
+def test_a_missing_manifest_is_damage(toy):
+    toy.list(*toy_rows(toy, 1)), toy.mill()
+    next(toy.store.rglob("000-of-002.parquet")).unlink()
+    assert toy.json("verify", status=1)[0]["damage"][0]["problem"] == "is missing"
+
+
+def test_gc_stops_if_its_lease_has_lapsed(toy, monkeypatch):
+    rows = toy_rows(toy, 2)
+    toy.list(*rows), toy.mill(), toy.list(rows[0]), toy.mill()
+    monkeypatch.setattr("latentmill.heartbeat.LASTS", -1)
+    assert "lost its lease" in toy.cli("gc", "--delete", "--older-than", "0s").stderr and len(toy.members()) == 2

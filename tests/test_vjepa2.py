@@ -83,7 +83,7 @@ def test_a_run_stores_the_stock_features_of_the_rows_stretch_and_crop(project, t
     project.options.update(sampling="center", tokens="all")
     project.run()
     sample, frames = project.open()["a"], open_video(project.folder / "a.mp4").frames_at([3, 4, 5, 6])
-    assert sample.meta == {"frame_indices": [3, 4, 5, 6]}
+    assert sample.meta["frame_indices"] == [3, 4, 5, 6] and sample.meta["source"]["changes"] == ["trimmed", "cropped"]
     assert error(sample.tensors["features"], stock_tokens(tiny, frames[:, 1:40, 5:60], 1)) < 1e-5
 
 

@@ -160,7 +160,8 @@ def test_only_runs_whose_process_or_heartbeat_is_gone_are_failed(daemon, monkeyp
     now, long_ago = Heartbeat.now(), time.time() - heartbeat.LASTS - 1
     dead = {run_with(process="an earlier one with this id"), run_with(machine="elsewhere", at=long_ago)}
     run_with(at=long_ago), run_with(machine="elsewhere"), daemon.queue(range(1))
-    starting = daemon.queue(range(1), **{liveness.OURS: "walks/enc"}).run_id
+    job = daemon.definitions.resolve_job_def("walks__enc__encode")
+    starting = daemon.instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTING).run_id
     daemon.tick("latentmill_dead_runs")
     assert {run.run_id for run in daemon.instance.get_runs() if run.is_failure} == dead
     monkeypatch.setattr(liveness, "_TO_START", -9)
@@ -187,3 +188,28 @@ def test_ranges_hold_each_wanted_shard_once_and_no_busy_one(wanted, busy, most):
     held = [shard for span in found for shard in span]
     assert held == sorted(set(held)) and wanted - busy <= set(held) and not busy & set(held)
     assert all(len(span) <= (most or 20) and {span[0], span[-1]} <= wanted for span in found)
+
+
+def test_an_edited_row_and_a_moved_root_are_confirmed(toy, daemon):
+    [row] = toy_rows(toy, 1)
+    toy.list(row), toy.mill()
+    (toy.folder / "0.bin").write_bytes(b"replaced"), toy.list(row | {"note": "a better take"})
+    daemon.follow()
+    assert toy.features() == {"0": list(b"replaced")}
+    (toy.folder / "v2").mkdir(), (toy.folder / "v2/0.bin").write_bytes(b"moved!!!")
+    toy.set["media_root"] = "v2"
+    daemon.carry_out(daemon.tick())
+    assert toy.features() == {"0": list(b"moved!!!")} and not daemon.tick()
+
+
+def test_an_asset_that_only_needs_unblocking_or_publishing_gets_a_run(toy, daemon):
+    toy.set["max_failed_fraction"] = 0
+    toy.list(*toy_rows(toy, 1), "{"), toy.mill()
+    assert not daemon.tick()
+    toy.set["max_failed_fraction"] = 1
+    daemon.carry_out(daemon.tick())
+    assert len(toy.open()) == 1 and not daemon.tick()
+    (toy.store / "walks/enc/current.json").unlink()
+    assert daemon.tick() or "got nowhere" in daemon.said
+    toy.mill(changes_only=True)
+    assert len(toy.open()) == 1

@@ -13,7 +13,7 @@ from encoders.minimax_h3.framing import Canvases
 from encoders.minimax_h3.local import local_copy
 from encoders.minimax_h3.omni import Omni
 from encoders.minimax_h3.parts import parts_of
-from latentmill.encoder import Export, Inputs, Model, Prepared, Recipe
+from latentmill.encoder import Formats, Inputs, Model, Observed, Prepared, Recipe
 from latentmill.rows import Row
 from latentmill.weights import Checkpoint
 
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 class MiniMaxH3:
     Options: ClassVar[type[BaseModel]] = options.Options
     meta_entry: ClassVar[str] = "omni"
-    exports: ClassVar[Mapping[str, type[Export]]] = {"omni": Omni}
+    exports: ClassVar[Formats] = {"omni": Omni}
+    observed = Observed("target_latents", 0, ["latents"], covariance=False)
 
     def __init__(self, options: options.Options) -> None:
         self.options = options

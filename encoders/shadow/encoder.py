@@ -16,7 +16,7 @@ from encoders.shadow.geometry import allowed_budgets, choose_budget, choose_fram
 from encoders.shadow.resize import resize
 from encoders.shadow.shards import Shards
 from encoders.shadow.table import Table
-from latentmill.encoder import Export, Inputs, Model, Prepared, Recipe
+from latentmill.encoder import Formats, Inputs, Model, Prepared, Recipe
 from latentmill.errors import UsageError
 from latentmill.rows import Row
 from latentmill.weights import Checkpoint, WeightFile
@@ -31,7 +31,7 @@ class Shadow:
     Options: ClassVar[type[BaseModel]] = options.Options
     meta_entry: ClassVar[str] = "meta"
     trial_frames = 48
-    exports: ClassVar[Mapping[str, type[Export]]] = {"shadow-shards": Shards}
+    exports: ClassVar[Formats] = {"shadow-shards": Shards}
 
     def __init__(self, options: options.Options) -> None:
         self.options = options

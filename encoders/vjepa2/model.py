@@ -17,6 +17,7 @@ from encoders.vjepa2.geometry import spread
 from encoders.vjepa2.options import Options
 from latentmill.encoder import Staged
 from latentmill.member import Part
+from latentmill.progress import still_working
 
 _GPU_BATCH_TOKENS = 32_768  # four default clips: about 2 GB of activations, and enough to fill any card
 
@@ -24,7 +25,9 @@ _GPU_BATCH_TOKENS = 32_768  # four default clips: about 2 GB of activations, and
 class Features:
     def __init__(self, weights: Tensors, sizes: Sizes, options: Options, kernels: Kernels) -> None:
         tokens = sizes.tokens(options.frames)
-        self.max_batch = 1 if kernels.device.type == "cpu" else max(1, min(64, _GPU_BATCH_TOKENS // tokens))
+        self._clips_a_pass = 1 if kernels.device.type == "cpu" else max(1, min(64, _GPU_BATCH_TOKENS // tokens))
+        self.max_batch = max(1, self._clips_a_pass // options.clips)
+        self._frames, self._rows = options.frames, (-1, options.clips) if options.sampling == "stride" else (-1,)
         self._sizes, self._mean = sizes, options.tokens == "mean"
         self._kept: Tensor | slice = slice(None)
         if isinstance(options.tokens, int):
@@ -39,12 +42,18 @@ class Features:
 
     @torch.inference_mode()
     def encode(self, batch: Sequence[Staged]) -> list[Mapping[str, Part]]:
-        x = self._embed(torch.stack([self._patches(row.tensors["pixels"]) for row in batch])).float()
+        clips = [clip for row in batch for clip in row.tensors["pixels"].split(self._frames)]
+        passes = (clips[start : start + self._clips_a_pass] for start in range(0, len(clips), self._clips_a_pass))
+        features = torch.cat([self._pass(some) for some in passes]).unflatten(0, self._rows).numpy()
+        return [{"features": Part({"features": f}, row.notes)} for row, f in zip(batch, features, strict=True)]
+
+    def _pass(self, clips: Sequence[Tensor]) -> Tensor:
+        still_working()
+        x = self._embed(torch.stack([self._patches(clip) for clip in clips])).float()
         for block in self._blocks[:-1]:
             x = block(x, slice(None))
         x = self._blocks[-1](x, self._kept)
-        features = (x.mean(1, keepdim=True) if self._mean else x).cpu().numpy()
-        return [{"features": Part({"features": f}, row.notes)} for row, f in zip(batch, features, strict=True)]
+        return (x.mean(1, keepdim=True) if self._mean else x).cpu()
 
     def _patches(self, pixels: Tensor) -> Tensor:
         """`[frames, 3, side, side]` to `[tokens, 3 * tubelet * patch * patch]`."""

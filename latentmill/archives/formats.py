@@ -122,6 +122,9 @@ def blaming_the_archive(what: str) -> Iterator[None]:
     except (*_DAMAGE, OSError) as error:
         if is_the_machines_fault(error):
             raise
+        # zipfile and tarfile call a file that they could not read damaged.
+        if isinstance(cause := error.__context__, OSError) and is_the_machines_fault(cause):
+            raise (unreadable(what, cause) if isinstance(cause, FileNotFoundError) else cause) from None
         why = str(error).partition("\n")[0].rstrip(":")
         raise BadRow(f"{what} is damaged or cut off ({why}); copy the archive again") from None
 

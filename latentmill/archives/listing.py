@@ -1,17 +1,18 @@
 """What one version of an archive holds."""
 
-import hashlib
 import io
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from latentmill.archives.formats import CutOff, Found, Tar, Zip, blaming_the_archive, open_archive
+from latentmill.digest import sha256_of
 from latentmill.errors import BadRow
 from latentmill.limits import MAX_LINE_BYTES
 from latentmill.locations import CHUNK, Location
@@ -89,10 +90,7 @@ class Listing:
 
 
 def sha256(file: IO[bytes], start: bytes = b"") -> str:
-    hashed = hashlib.sha256(start)
-    while chunk := file.read(CHUNK):
-        hashed.update(chunk)
-    return hashed.hexdigest()
+    return sha256_of(chain([start], iter(lambda: file.read(CHUNK), b"")))
 
 
 def _entry(found: Found, streamed: bool) -> Entry:

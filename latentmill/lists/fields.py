@@ -32,6 +32,8 @@ def read_fields(record: Mapping[str, Any], columns: Columns) -> tuple[dict[str, 
             problems.append(str(error))
         for column in candidates:
             carried.pop(column, None)
+    if given.get("target") == ["video_name"] and "/" in fields.get("target", ""):
+        carried["video_name"] = fields["target"]  # the matched cache goes by it, and else by the file's name alone
     # What is left under a field's name was displaced by `columns`.
     fields |= {f"original_{name}" if name in _READERS else name: value for name, value in carried.items()}
     if not any(key in fields for key in columns.keys):

@@ -59,7 +59,8 @@ class SampleList:
 
 
 def newest_version(folder: SetFolder) -> ListVersion | None:
-    names = [name for name in folder.storage.list(folder.samples.path) if re.fullmatch(r"\d{8}\.json", name)]
+    blobs = folder.storage.scan(folder.samples.path, deep=False)
+    names = [blob.name for blob in blobs if re.fullmatch(r"\d{8}\.json", blob.name)]
     return folder.samples.load_json(max(names), ListVersion) if names else None
 
 
@@ -83,22 +84,23 @@ def read_list(folder: SetFolder, settings: "SetSettings", *, allow_shrink: bool,
                     "being rewritten; if you meant it, run with --allow-shrink"
                 )
         except UsageError:
-            if next(second_chances, False) and list_stamp(settings) != stamp:  # it was caught while it was written
+            if next(second_chances, False) and glance(settings)[0] != stamp:  # it was caught while it was written
                 continue
             raise
         version = replace(parsed.version, number=newest.number + 1 if newest else 1)
         if not keep:
             return replace(parsed, version=version)
-        version = replace(version, stamp=stamp if list_stamp(settings) == stamp else None)
+        version = replace(version, stamp=stamp if glance(settings)[0] == stamp else None)
         folder.mark_format()
         folder.samples.create(version.file, parsed.data)
         if folder.samples.create(f"{version.number:08}.json", to_json(asdict(version))):
             return replace(parsed, version=version)
 
 
-def list_stamp(settings: "SetSettings") -> str:
-    """What a version that was read now would have. It reads no record."""
-    return _stamp(Sources(settings, Archives(None, keep=False)), settings)
+def glance(settings: "SetSettings") -> tuple[str, str]:
+    """The stamp that a version would have if it were read now, and its media root's id. It reads no record."""
+    source = Sources(settings, Archives(None, keep=False))
+    return _stamp(source, settings), source.media.id
 
 
 def parse_list(source: Sources, settings: "SetSettings") -> SampleList:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,22 @@ class Clip:
     def duration(self) -> float:
         times, stop = self.video.timeline.times, self.frames.stop
         return float((times[stop] if stop < len(times) else self.video.duration) - times[self.frames.start])
+
+    def source(self) -> dict[str, Any]:
+        """Its video's length, the matrix that gave its RGB, and how it differs from the stored frames."""
+        video, picture = self.video, self.video.picture
+        changes = {
+            "trimmed": len(self.frames) < len(video),
+            "cropped": (self.width, self.height) != (video.width, video.height),
+            "turned": picture.rotation or picture.mirrored,
+            "stretched": picture.scaled != picture.stored,
+            "tone-mapped": picture.hdr,
+        }
+        return {
+            "frames": len(video),
+            "matrix": picture.converted_by,
+            "changes": [how for how in changes if changes[how]],
+        }
 
     def each(self, indices: Iterable[int]) -> Iterator[tuple[int, np.ndarray]]:
         """As `Video.each`, by the video's own frame numbers, but cropped."""

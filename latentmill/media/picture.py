@@ -42,6 +42,13 @@ class Picture:
     def size(self) -> tuple[int, int]:
         return self.scaled[::-1] if self.rotation % 180 else self.scaled
 
+    @property
+    def converted_by(self) -> str | None:
+        """The matrix from YUV, if there is one."""
+        if "," not in self.colour:
+            return None
+        return "BT.601" if self.matrix or "BT.601" in self.colour else self.colour.split(", ")[1]
+
     def rgb(self, frame: av.VideoFrame) -> np.ndarray:
         if hdr_kind(frame):
             converted = tone_mapped(frame, self.scaled)

@@ -25,9 +25,9 @@ _connecting = threading.Lock()
 class Refused(MachineFault):
     """S3 understood the request, and will not carry it out."""
 
-    def __init__(self, message: str, code: str = "") -> None:
+    def __init__(self, message: str, code: str = "", address: str = "") -> None:
         super().__init__(message)
-        self.code = code
+        self.code, self.address = code, address
 
 
 class NoBucket(UsageError):
@@ -66,7 +66,7 @@ def request(operation: str, bucket: str, **parameters: Any) -> dict[str, Any] | 
                 return None
             if status not in _PASSING_STATUSES and code not in _PASSING_CODES:
                 remedy = "check the AWS credentials and what they may do"
-                raise Refused(f"S3 refused {operation} of {address} ({why}); {remedy}", code) from None
+                raise Refused(f"S3 refused {operation} of {address} ({why}); {remedy}", code, address) from None
         except aws.ParamValidationError:
             raise NoBucket(f"{bucket!r} is not a bucket's name; correct {address}") from None
         except (aws.NoCredentialsError, aws.PartialCredentialsError) as error:

@@ -14,6 +14,7 @@ from latentmill.ahead import TRANSFERS, ahead
 from latentmill.s3.client import NoBucket, Refused, page, request, split
 
 _PAGE = 1000
+_WORTH_A_PAGE = 8  # keys; a page costs about as much as a dozen requests for one
 _LONGEST_KEY = 1024  # bytes
 _AFTER_ALL = "\U0010ffff"
 
@@ -46,18 +47,18 @@ class Listings:
     def __init__(self) -> None:
         self._pages = defaultdict[str, list[_Page]](list)  # by bucket
 
-    def stamps(self, addresses: Iterable[str]) -> dict[str, str | None]:
+    def stamps(self, addresses: Iterable[str], more_to_come: bool) -> dict[str, str | None]:
         """As they were when their page was first read."""
         wanted, found = defaultdict[str, dict[str, str]](dict), dict[str, str | None]()
         for address in addresses:
             bucket, key = split(address)
             wanted[bucket][address] = key
         for bucket, keys in wanted.items():
-            stamps = self._in_bucket(bucket, sorted({key for key in keys.values() if _can_be(key)}))
+            stamps = self._in_bucket(bucket, sorted({key for key in keys.values() if _can_be(key)}), more_to_come)
             found |= {address: stamps.get(key) for address, key in keys.items()}
         return found
 
-    def _in_bucket(self, bucket: str, keys: list[str]) -> dict[str, str | None]:
+    def _in_bucket(self, bucket: str, keys: list[str], more_to_come: bool) -> dict[str, str | None]:
         found = _from_pages(known := self._pages[bucket], keys)
 
         def learn(pages: Iterable[_Page]) -> list[str]:
@@ -72,15 +73,28 @@ class Listings:
                     unknown = learn(filter(None, [_page(bucket, prefix, "")]))
                 length = max(_PAGE, -(-len(unknown) // TRANSFERS))
                 stretches = [unknown[start : start + length] for start in range(0, len(unknown), length)]
-                unknown = learn(chain.from_iterable(ahead(partial(_scan, bucket, prefix), stretches)))
-        return found | dict(zip(unknown, ahead(stamp, (f"s3://{bucket}/{key}" for key in unknown)), strict=True))
+                unknown = learn(
+                    chain.from_iterable(
+                        ahead(partial(_scan, bucket, prefix, 0 if more_to_come else _WORTH_A_PAGE), stretches)
+                    )
+                )
+        return found | dict(zip(unknown, ahead(partial(_if_allowed, bucket), unknown), strict=True))
 
 
-def _scan(bucket: str, prefix: str, keys: Sequence[str]) -> list[_Page]:
+def _if_allowed(bucket: str, key: str) -> str | None:
+    """One forbidden object must not keep a shard from being planned. A row that needs it meets the refusal itself."""
+    with suppress(Refused):
+        return stamp(f"s3://{bucket}/{key}")
+    return None
+
+
+def _scan(bucket: str, prefix: str, least: int, keys: Sequence[str]) -> list[_Page]:
+    """Until a page answers for fewer than `least` keys."""
     pages, last = list[_Page](), ""
     while (at := bisect_right(keys, last)) < len(keys) and (found := _page(bucket, prefix, max(last, keys[at][:-1]))):
         pages.append(found)
-        last = found.last
+        if bisect_right(keys, last := found.last) - at < least:
+            break
     return pages
 
 

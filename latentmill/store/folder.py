@@ -19,7 +19,7 @@ class FolderStorage:
     root: Path
 
     def locate(self, name: str) -> str:
-        return str(self.root / name)
+        return f"{self.root}/{name}" if name else str(self.root)
 
     def stat(self, name: str) -> str | None:
         try:
@@ -43,7 +43,7 @@ class FolderStorage:
 
     def read(self, name: str, last: int | None = None) -> Blob | None:
         try:
-            with (self.root / name).open("rb", buffering=0) as file:
+            with open(self.locate(name), "rb", buffering=0) as file:  # noqa: PTH123 - a path costs as much as a small read
                 info = os.fstat(file.fileno())
                 if last:
                     file.seek(max(0, info.st_size - last))

@@ -138,10 +138,11 @@ class ContractFolder(Folder):
         """Replace a shard's manifest with what `merge` makes of the one that is there. None keeps it."""
 
         def change(data: bytes | None) -> bytes | None:
-            merged = merge(None if data is None else Manifest.from_bytes(data))
-            return merged.to_bytes() if merged else None
+            with self._parsing(_manifest(shard, shards)):
+                stored = None if data is None else Manifest.from_bytes(data)
+            return merged.to_bytes() if (merged := merge(stored)) else None
 
-        self.update(_manifest(shard, shards), change)
+        update(self.storage, self.manifest_name(shard, shards), change)
 
     def manifest_name(self, shard: int, shards: int) -> str:
         return f"{self.path}/{_manifest(shard, shards)}"

@@ -161,6 +161,45 @@ def gc(target: str | None, as_json: bool, delete: bool, older_than: str) -> None
     sys.exit(collect_garbage(_config(), target, as_json, delete, older_than))
 
 
+def _on_one(metavar: str) -> Callable[[Callable[..., None]], click.Command]:
+    return lambda function: main.command()(
+        click.argument("target", metavar=metavar)(config_option(json_option(function)))
+    )
+
+
+@_on_one("SET/ENCODER")
+@click.argument("name", required=False)
+@click.option("--delete", is_flag=True, help="Give it up, so that `gc` may free its members.")
+def snapshot(target: str, name: str | None, as_json: bool, delete: bool) -> None:
+    """Keep today's rows under a name, for a training run to cite. Without a name, list the snapshots."""
+    from orchestration.cli.snapshot import keep_snapshot
+
+    keep_snapshot(_config(), target, name, as_json, delete)
+
+
+@_on_one("SET/ENCODER")
+@click.option("--to", type=click.Path(path_type=Path), metavar="FILE.npz", help="Write the statistics there.")
+@click.option("--against", metavar="SET/ENCODER|FILE", help="Print the Fréchet distance to that.")
+@click.option("--over", type=click.Choice(["clips", "tokens"]), help="What an observation is. Default: clips.")
+def stats(target: str, as_json: bool, **options: Any) -> None:
+    """Measure the mean and spread of an asset's features or latents."""
+    from orchestration.cli.stats import show_stats
+
+    show_stats(_config(), target, as_json, **options)
+
+
+@_on_one("SET")
+@click.option("--frames", type=click.IntRange(1), required=True, metavar="N", help="Frames to a window.")
+@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--epochs", type=click.IntRange(1), default=1, show_default=True, help="Windows of each video.")
+@click.option("--to", type=click.Path(path_type=Path), required=True, metavar="LIST.jsonl")
+def windows(target: str, as_json: bool, **options: Any) -> None:
+    """Cut a set's long videos into a reproducible list of clips."""
+    from orchestration.cli.windows import write_windows
+
+    write_windows(_config(), target, as_json, **options)
+
+
 class _WithFormatOptions(click.Command):
     """Each setting of each export format is an option. Only this command pays for importing the encoders."""
 
@@ -206,10 +245,7 @@ def probe(what: str, id: str | None, sheet: Path | None, as_json: bool) -> None:
         raise UsageError(f"--sheet writes a picture, and {sheet} is not a .png file")
     if id is not None:
         config = _config()
-        asset, *others = config.select(what)
-        if others:
-            raise UsageError(f"{what} has several encoders; name one, such as {asset}")
-        show_probe(id, probe_row(config, asset, id, bool(sheet)), sheet, as_json)
+        show_probe(id, probe_row(config, config.one(what), id, bool(sheet)), sheet, as_json)
     elif Location.of(split(what)[0]).stamp():
         show_probe(what, probe_file(what, bool(sheet)), sheet, as_json)
     else:

@@ -10,7 +10,7 @@ from latentmill.errors import LatentmillError, UsageError, suggest
 from latentmill.export import Exported, export
 from latentmill.settings import not_allowed
 from latentmill.store import Store
-from orchestration.cli.terminal import Bars, complain, counted, show, show_json
+from orchestration.cli.terminal import Bars, complain, counted, show, show_json, show_some
 
 
 def export_assets(
@@ -50,6 +50,7 @@ def show_export(asset: Asset, named: NamedExport, done: Exported, as_json: bool)
         return
     rows = counted(done.rows, "row")
     show(f"{asset}/{named.format}: {f'wrote {rows} to' if done.written else f'{rows}, up to date in'} {done.folder}")
+    show_some([f"left out {id!r}: {why}" for id, why in done.left_out.items()])
     if done.failed:
         show(f"  it lacks {counted(done.failed, 'failed row')}; see `latentmill failures {asset}`")
 

@@ -23,6 +23,13 @@ def show(text: str = "") -> None:
     click.echo(printable(text))
 
 
+def show_some(lines: Sequence[str], most: int = 20) -> None:
+    for line in lines[:most]:
+        show(f"  {line}")
+    if len(lines) > most:
+        show(f"  and {len(lines) - most:,} more, which --json lists")
+
+
 def show_json(**values: object) -> None:
     click.echo(json.dumps(values))
 

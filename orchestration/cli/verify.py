@@ -3,9 +3,7 @@
 from latentmill.config import Asset, Config
 from latentmill.store import Store
 from latentmill.verify import Verdict, verify
-from orchestration.cli.terminal import Bars, counted, show, show_json, size
-
-_SHOWN = 20
+from orchestration.cli.terminal import Bars, counted, show, show_json, show_some, size
 
 
 def verify_assets(config: Config, target: str | None, as_json: bool, repair: bool) -> int:
@@ -27,12 +25,9 @@ def verify_assets(config: Config, target: str | None, as_json: bool, repair: boo
 def _as_text(asset: Asset, verdict: Verdict, repair: bool) -> None:
     found = f"{len(verdict.damage):,} damaged" if verdict.damage else "all sound"
     show(f"{asset}: read {counted(verdict.members, 'member')} ({size(verdict.bytes)}), {found}")
-    for damage in verdict.damage[:_SHOWN]:
-        what = "a manifest" if damage.id is None else f"the member of row {damage.id!r}"
-        show(f"  {what} {damage.problem}: {damage.path}")
-    if len(verdict.damage) > _SHOWN:
-        show(f"  and {len(verdict.damage) - _SHOWN:,} more, which --json lists")
+    names = ["a manifest" if each.id is None else f"the member of row {each.id!r}" for each in verdict.damage]
+    show_some([f"{name} {each.problem}: {each.path}" for name, each in zip(names, verdict.damage, strict=True)])
     if verdict.damage and repair:
-        show(f"  removed; `latentmill run {asset}` makes them again")
+        show(f"  removed; `latentmill run {asset}` makes again those that the list and the encoder still have")
     elif verdict.damage:
         show(f"  after `latentmill verify {asset} --repair`, the next run makes them again")

@@ -1,0 +1,154 @@
+"""Reading for training: `stream` with its checksums, beside the same files read raw, and WebDataset.
+
+Each figure is the best of three epochs in one process, from a warm cache or from MinIO on loopback.
+"""
+
+import argparse
+import json
+import os
+import random
+import sys
+import tarfile
+import tempfile
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import safetensors.torch
+import webdataset
+from torch.utils.data import DataLoader
+
+import latentmill
+from benchmarks.measure import measure, print_table
+from benchmarks.stand_ins import write_stand_ins
+from latentmill.ahead import ahead
+from latentmill.manifest import SCHEMA, Manifest
+from latentmill.member import Part
+from latentmill.sampling import CanonicalSampler, IndexRow, ReaderIdentity, SamplingConfig
+from latentmill.store import Store
+from tests.s3 import Bucket, minio
+from tests.stock import write_checkpoint
+
+SIZES = {"4 MB": (1024, 250), "40 kB": (10, 4000)}  # tokens of a member, and rows
+
+
+def best(work, times=3):
+    def once():
+        start = time.perf_counter()
+        deque(work(), 0)
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(times))
+
+
+def write_store(folder, tokens, rows, shards=8):
+    options = {"type": "vjepa2", "model": str(write_checkpoint(folder / "model")), "layer": 1, "tokens": 8}
+    dice = np.random.default_rng(0)
+    write_stand_ins(folder, options, shards, rows, lambda: Part({"features": dice.random((tokens, 1024), np.float32)}))
+    measure([sys.executable, "-m", "benchmarks.plain_mill"], folder)
+    return latentmill.open(folder / "store", "clips", "vjepa2")
+
+
+def throughput(folder, port, tokens, rows):
+    dataset, bucket = write_store(folder, tokens, rows), Bucket(port)
+    paths = [Path(sample.path) for sample in dataset.stream()]
+    with tarfile.open(folder / "shard.tar", "w") as tar:
+        for path in paths:
+            tar.add(path, path.name)
+    files = [folder / "shard.tar", *(path for path in (folder / "store").rglob("*") if path.is_file())]
+    list(ahead(lambda path: bucket.put(str(path.relative_to(folder)), path.read_bytes()), files, 4))
+    signed = bucket.direct.generate_presigned_url("get_object", {"Bucket": bucket.name, "Key": "shard.tar"})
+
+    def get(path):
+        return bucket.direct.get_object(Bucket=bucket.name, Key=str(path.relative_to(folder)))["Body"].read()
+
+    def from_tar(url):
+        return (
+            safetensors.torch.load(each["safetensors"]) for each in webdataset.WebDataset([url], shardshuffle=False)
+        )
+
+    with ThreadPoolExecutor(10) as threads:
+        for place, read, each, store, url in [
+            ("folder", Path.read_bytes, map, folder / "store", str(folder / "shard.tar")),
+            ("MinIO", get, threads.map, bucket.url("store"), f"pipe:curl -s '{signed}'"),
+        ]:
+            stream = latentmill.open(store, "clips", "vjepa2").stream()
+            raw, loaded, tarred, ours = (
+                rows / best(work)
+                for work in (
+                    lambda: each(lambda path: len(read(path)), paths),  # noqa: B023
+                    lambda: each(lambda path: len(safetensors.torch.load(read(path))), paths),  # noqa: B023
+                    lambda: from_tar(url),  # noqa: B023
+                    lambda: stream,  # noqa: B023
+                )
+            )
+            yield [
+                place,
+                *(f"{rate:,.0f}" for rate in (raw, loaded, tarred, ours)),
+                f"{ours / raw:.0%}",
+                f"{ours / loaded:.0%}",
+            ]
+
+
+def opening(folder, rows):
+    """The manifests of 64 real rows, drawn out to that many. Every row keeps a member that exists."""
+    write_store(folder, 1, 640, 64)
+    [stored] = Store.at(folder / "store").set("clips").asset("vjepa2").contracts()
+    for shard, numbers in enumerate(np.array_split(np.random.default_rng(0).permutation(rows), 64)):
+        old, numbers = stored.manifest(shard, 64), np.sort(numbers)
+        columns = dict(zip(SCHEMA.names, old.table.take(numbers % len(old.table)).columns, strict=True))
+        fields = [
+            {"id": f"clip-{n}", "target": f"clips/{n // 1000}/{n}.mp4", "text": f"a dog runs {n} m"} for n in numbers
+        ]
+        columns |= {"id": [row["id"] for row in fields], "line": numbers + 1, "row": list(map(json.dumps, fields))}
+        new = Manifest(pa.table(columns, schema=SCHEMA), old.begun, old.list_number, old.list_digest, old.root)
+        stored.save(shard, 64, lambda _, new=new: new)
+    times = [time.perf_counter()]
+    dataset = latentmill.open(folder / "store", "clips", "vjepa2")
+    times.append(time.perf_counter())
+    stream = dataset.stream()
+    times.append(time.perf_counter())
+    items = iter(DataLoader(stream, batch_size=None, num_workers=2))
+    deque(zip(range(2000), items, strict=False), 0)
+    own = [child.memory_full_info().uss / 1e6 for child in psutil.Process().children() if "python" in child.name()]
+    print(
+        f"\n{len(dataset):,} rows of {dataset.table.nbytes / 1e6:.0f} MB: `open` takes {times[1] - times[0]:.1f} s and "
+        f"`stream` {times[2] - times[1]:.1f} s. A loader's worker has {max(own):.0f} MB of its own."
+    )
+
+
+def plain_sampler(rows, size):
+    dice, buffer = random.Random(0), []
+    for row in [*rows, None]:
+        buffer += [row] if row else []
+        while len(buffer) >= (size if row else 1):
+            chosen = buffer.pop(dice.randrange(len(buffer)))
+            start = dice.randint(0, chosen.values["num_frames"] - 81)
+            yield chosen.sample_id, tuple(range(start, start + 81))
+
+
+def sampler(rows=400_000):
+    index = [IndexRow(str(n), str(n), "shard", n, 1, {"num_frames": 300}) for n in range(rows)]
+    for size in (4096, 200_000):
+        config = SamplingConfig(0, 81, shuffle_buffer=size)
+        ours = best(lambda config=config: CanonicalSampler(index, config, ReaderIdentity(0, 1)).iter_epoch(0), 1)
+        plain = best(lambda size=size: plain_sampler(index, size), 1)
+        yield [f"{size:,}", f"{plain / rows * 1e6:.1f}", f"{ours / rows * 1e6:.1f}"]
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--rows", type=int, default=1_000_000, help="to open")
+rows, table = parser.parse_args().rows, []
+with tempfile.TemporaryDirectory() as name:
+    with minio(Path(name)) as port:
+        os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{port}"
+        for number, (size, shape) in enumerate(SIZES.items()):
+            table += [[size, *line] for line in throughput(Path(name, str(number)), port, *shape)]
+    header = ["Member", "From", "Raw bytes", "Raw, to tensors", "WebDataset", "`stream`", "Of raw", "Of raw to tensors"]
+    print("\nSamples a second\n"), print_table(header, table)
+    opening(Path(name, "big"), rows)
+print(), print_table(["`shuffle_buffer`", "Plain list, µs a plan", "`CanonicalSampler`"], list(sampler()))

@@ -1,0 +1,53 @@
+"""A folder that exports only add to. Each file appears whole, and none is ever replaced."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from latentmill.digest import digest
+from latentmill.errors import LatentmillError
+from latentmill.files import replace_whole
+from latentmill.publish import RECEIPT
+from latentmill.store.folder import FolderStorage
+
+
+class Additions:
+    """It remembers which member each file was checked against, so that the next export reads only what is new."""
+
+    def __init__(self, folder: Path, checked: dict[str, str]) -> None:
+        self._storage, self._before = FolderStorage(folder), checked
+        self.checked: dict[str, str] = {}
+        self.added, self.unlike = list[str](), list[str]()
+
+    def has(self, name: str, member: str) -> bool:
+        if found := self._before.get(name) == (note := self._note(name, member)):
+            self.checked[name] = note
+        return found
+
+    def add(self, name: str, member: str, data: bytes, same: Callable[[bytes, bytes], bool]) -> None:
+        if not self._storage.stat(name) and self._storage.write(name, data):
+            self.added.append(name)
+        elif not (there := self._storage.read(name)) or not same(there.data, data):
+            return self.unlike.append(self._storage.locate(name))
+        self.checked[name] = self._note(name, member)
+
+    def _note(self, name: str, member: str) -> str:
+        return digest([member, self._storage.stat(name)])[:16]
+
+
+@contextmanager
+def adding_to(folder: Path, owner: str) -> Iterator[Additions]:
+    receipt, checked = folder / f"{RECEIPT}-{digest(owner)[:8]}", {}
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        checked = dict(json.loads(receipt.read_bytes()))
+    folder.mkdir(parents=True, exist_ok=True)
+    yield (additions := Additions(folder, checked))
+    if additions.checked != checked:
+        replace_whole(receipt, json.dumps(additions.checked).encode())
+    if unlike := additions.unlike:
+        which = f"{min(unlike)} and {len(unlike) - 1:,} more hold" if unlike[1:] else f"{unlike[0]} holds"
+        raise LatentmillError(
+            f"{which} other features or a damaged file, and an existing file is never replaced; "
+            "delete what is wrong, or choose another `to`"
+        )

@@ -1,0 +1,175 @@
+"""A dataset as a stream for training: in an order that can be resumed, and read ahead."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from latentmill.ahead import TRANSFERS, ahead
+from latentmill.reader.bookmark import Bookmark, Position
+from latentmill.reader.dataset import Dataset
+from latentmill.reader.order import Occurrences, Steps
+from latentmill.reader.sample import Sample
+from latentmill.sampling.numbers import whole
+
+_MAIN_TENSORS = ("features", "codes", "target_latents")
+_BYTES_AHEAD = 128 << 20  # in each worker
+_WORTH_A_THREAD = 0.0004  # seconds for one read; below that, threads only fight over the interpreter
+
+
+class Stream(IterableDataset[Sample | list[Sample]]):
+    def __init__(
+        self, dataset: Dataset, rank: int, world_size: int, seed: int, shuffle: bool, batch_size: int | None
+    ) -> None:
+        self.rank, self.world_size, self.contract = rank, world_size, dataset.contract
+        self.batch_size = None if batch_size is None else whole("batch_size", batch_size, 1)
+        self._seed, self._folders = whole("seed", seed) if shuffle else None, dataset.folders
+        self._table, self._shared = dataset.table.select(["folder", "id", "row", "member"]), None
+        self._width = max(2, min(TRANSFERS, _BYTES_AHEAD // (pc.max(dataset.table["bytes"]).as_py() or 1)))
+        shapes = _main_shapes(dataset.table)
+        self._shapes: list[str] = shapes.dictionary.to_pylist()
+        self._all = Occurrences.of(dataset.ids, _repeats(dataset.table), shapes.indices.to_numpy())
+        self._bookmark = Bookmark(len(self._shapes))
+        self._reached: Position | None = None
+        if not len(self):
+            raise ValueError(
+                f"{len(self._all.rows)} samples in {len(self._shapes)} shapes fill no step of {self.world_size} ranks "
+                f"with {self.batch_size or 1} each; use fewer ranks or a smaller batch_size"
+            )
+
+    @property
+    def epoch(self) -> int:
+        return self._bookmark.get().epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """A place that was loaded holds until another epoch is chosen."""
+        self._bookmark.choose_epoch(whole("epoch", epoch, 0))
+        self._reached = None
+
+    def __len__(self) -> int:
+        """The items that this rank has left in the epoch."""
+        return len(self._steps(self._bookmark.get()))
+
+    def __iter__(self) -> Iterator[Sample | list[Sample]]:
+        self._reached = None
+        return self._items()
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+        """After this rank's loop has used that many items in the epoch, counting those before any resumption.
+
+        Without a number it is after what this copy has yielded, which is what `StatefulDataLoader` asks its workers.
+        """
+        position = self._bookmark.get()
+        if consumed is None:
+            position = self._reached or position
+        else:
+            steps = self._steps(position)
+            if not 0 <= (taken := whole("consumed", consumed) - position.consumed) <= len(steps):
+                raise ValueError(
+                    f"consumed is {consumed}, and in epoch {position.epoch} it can be {position.consumed} to "
+                    f"{position.consumed + len(steps)}; count from the epoch's start, or on from state['consumed']"
+                )
+            position = Position(position.epoch, position.consumed + taken, steps.passed(position.places, 0, taken))
+        places = {shape: self._name(int(place)) for shape, place in zip(self._shapes, position.places, strict=True)}
+        state = {**self._terms, "epoch": position.epoch, "consumed": position.consumed, "places": places}
+        return state if consumed is not None else state | {"next_worker": position.next_worker, "ended": position.ended}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name in {*self._terms, "epoch", "consumed", "places"}.difference(state):
+            raise ValueError(f"the state has no {name!r}; give one that a stream's state_dict made")
+        for name, ours in self._terms.items():
+            if state[name] != ours:
+                raise ValueError(f"the state has {name} {state[name]}, and this stream has {ours}; make them the same")
+        places = np.array([self._place(state["places"].get(shape)) for shape in self._shapes], np.int64)
+        position, self._reached = Position(state["epoch"], state["consumed"], places), None
+        if "next_worker" in state:
+            worker = info.id if (info := get_worker_info()) else 0
+            self._bookmark.put(replace(position, next_worker=state["next_worker"], ended=state["ended"]), worker)
+        else:
+            self._bookmark.put(position)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers that are spawned, and not forked, get the rows as a tensor, which torch shares and does not copy."""
+        if self._shared is None:
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), self._table.schema) as writer:
+                writer.write_table(self._table)
+            self._shared = torch.from_numpy(np.frombuffer(sink.getvalue(), np.uint8).copy())  # type: ignore[assignment]
+        return vars(self) | {"_table": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _table=pa.ipc.open_stream(pa.py_buffer(state["_shared"].numpy())).read_all())
+
+    @property
+    def _terms(self) -> dict[str, Any]:
+        return {"contract": self.contract.id, "shuffle": self._seed is not None, "seed": self._seed}
+
+    def _steps(self, position: Position) -> Steps:
+        keys, width = self._all.keys(self._seed, position.epoch), self.world_size * (self.batch_size or 1)
+        return Steps.of(self._all, keys, position.places, width, self.batch_size is not None)
+
+    def _items(self) -> Iterator[Sample | list[Sample]]:
+        """A loader takes from its workers in turn, so each has every few steps."""
+        worker, workers = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+        start, size = self._bookmark.get(in_step=True), self.batch_size or 1
+        steps, places, passed = self._steps(start), start.places, 0
+        mine = range((worker - start.next_worker) % workers, len(steps), workers)
+        samples = self._samples(steps.rows[mine.start :: workers, self.rank * size : (self.rank + 1) * size].ravel())
+        for step in mine:
+            item = list(islice(samples, size)) if self.batch_size else next(samples)
+            places, passed = steps.passed(places, passed, step + 1), step + 1
+            self._reached = Position(start.epoch, start.consumed + passed, places, worker + 1, passed == len(steps))
+            yield item
+
+    def _samples(self, rows: np.ndarray) -> Iterator[Sample]:
+        def read(line: tuple[int, str, str, str]) -> Sample:
+            return Sample.read(self._folders[line[0]], *line[1:])
+
+        tables = (self._table.take(rows[start : start + 256]) for start in range(0, len(rows), 256))
+        lines = (line for table in tables for line in zip(*table.to_pydict().values(), strict=True))
+        slow = 0
+        for line in lines:
+            began, sample = time.perf_counter(), read(line)
+            slow = slow + 1 if time.perf_counter() - began > _WORTH_A_THREAD else 0
+            yield sample
+            if slow == 4:
+                yield from ahead(read, lines, self._width)
+
+    def _name(self, place: int) -> int | list[str | int] | None:
+        """Without shuffling, keys move as the list grows. So the state names the last row used, and which repeat."""
+        if self._seed is not None or not place:
+            return place or None
+        row = self._all.rows[place - 1]
+        return [self._table["id"][row].as_py(), place - int(self._all.rows.searchsorted(row))]
+
+    def _place(self, name: Any) -> int:
+        if self._seed is not None or not name:
+            return int(name or 0)
+        if (row := pc.index(self._table["id"], name[0]).as_py()) < 0:
+            raise ValueError(f"the state stopped at row {name[0]!r}, which is gone; resume from a snapshot that has it")
+        return min(int(self._all.rows.searchsorted(row)) + int(name[1]), int(self._all.rows.searchsorted(row + 1)))
+
+
+def _main_shapes(table: pa.Table) -> pa.DictionaryArray:
+    """Such as 1024x1024."""
+    shapes = table["shapes"].combine_chunks()
+    names = [name for name, _ in shapes[0].as_py()] if len(shapes) else []
+    main = pc.map_lookup(
+        shapes, next((name for name in _MAIN_TENSORS if name in names), min(names, default="")), "first"
+    )
+    return pc.binary_join(main.cast(pa.list_(pa.string())), "x").fill_null("").dictionary_encode()
+
+
+def _repeats(table: pa.Table) -> np.ndarray:
+    repeats = np.ones(len(table), np.int64)
+    rows = np.flatnonzero(np.asarray(pc.match_substring(table["row"], '"epoch_repeats":')))
+    for row, id, text in zip(rows, *table.select(["id", "row"]).take(rows).to_pydict().values(), strict=True):
+        repeats[row] = whole(f"epoch_repeats of row {id!r}", json.loads(text).get("epoch_repeats", 1), 1)
+    return repeats
