@@ -197,6 +197,7 @@ def load_config(path: Path, registry: Registry) -> Config:
     if not path.exists():
         raise UsageError(f"there is no {path}; write one with `latentmill init PATH`, or name one with --config")
     file = SettingsFile(path)
+    _refuse_misplaced(file)
     settings = file.parse(_File, file.values)
     _refuse_twins(file, "encoders", ["samples", *settings.encoders])
     _refuse_twins(file, "sets", list(settings.sets))
@@ -239,6 +240,17 @@ def _exports(
         exports[name][format] = named
         folders.append(folder)
     return exports
+
+
+def _refuse_misplaced(file: SettingsFile) -> None:
+    top = file.values if isinstance(file.values, dict) else {}
+    for name in (top.keys() & SetSettings.model_fields) - _File.model_fields.keys():
+        raise file.error((name,), "this setting belongs to a set; move it under one of `sets`")
+    for set_name, values in top["sets"].items() if isinstance(top.get("sets"), dict) else ():
+        for name in {"store", "devices", "hang_after", "scratch"}.intersection(
+            values if isinstance(values, dict) else ()
+        ):
+            raise file.error(("sets", set_name, name), "this setting holds for all sets; move it to the top level")
 
 
 def _refuse_twins(file: SettingsFile, section: str, names: list[str]) -> None:

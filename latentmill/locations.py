@@ -159,6 +159,11 @@ class Stamps:
         return [listed[address] if address in listed else files.stamp(address) for address in addresses]
 
 
+def looks_like_an_address(text: str) -> bool:
+    """Also with a slash too few, as `Path` leaves it. Taken for a folder, that would put a store on the local disk."""
+    return "://" in text or bool(re.match(r"(?i)(s3[an]?|gs|https?):", text))
+
+
 def is_hidden(name: str) -> bool:
     return (name.startswith(".") and name != "..") or name == "__MACOSX"
 

@@ -22,7 +22,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from latentmill.errors import UsageError, suggest
-from latentmill.locations import Location
+from latentmill.locations import Location, looks_like_an_address
 
 Place = tuple[str | int, ...]
 
@@ -49,7 +49,7 @@ def resolve(path: str | Path, info: ValidationInfo) -> Path:
 
 
 def _refuse_address(value: Any) -> Any:
-    if not isinstance(value, str | Path) or not value or "://" in str(value):
+    if not isinstance(value, str | Path) or not value or looks_like_an_address(str(value)):
         raise ValueError("it must be a local path")
     return value
 
@@ -57,7 +57,7 @@ def _refuse_address(value: Any) -> Any:
 def _location(value: Any, info: ValidationInfo) -> Location:
     if isinstance(value, str) and re.fullmatch(r"s3://[\w.-]+(/.*)?", value):
         return Location.of(value).real()
-    if not isinstance(value, str | Path) or not value or "://" in str(value):
+    if not isinstance(value, str | Path) or not value or looks_like_an_address(str(value)):
         raise ValueError("it must be a local path or s3://bucket/key")
     return Location.of(str(resolve(value, info)))
 
@@ -98,7 +98,8 @@ class SettingsFile:
         except yaml.reader.ReaderError as error:
             raise UsageError(f"{path} is not UTF-8 text at byte {error.position}; save it as UTF-8") from None
         except yaml.YAMLError as error:
-            raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+            hint = "; put quotes around a value that begins with *" if "alias" in str(error) else ""
+            raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}{hint}") from None
         except RecursionError:
             raise UsageError(f"{path} holds an alias that refers to itself; write the value out") from None
 

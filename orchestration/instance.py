@@ -40,6 +40,10 @@ def serve_ui(config: Config, port: int) -> NoReturn:
         socket.create_server((_LOOPBACK, port)).close()
     except OSError as error:
         raise UsageError(f"port {port} cannot be used ({os.strerror(error.errno or 0)}); try another --port") from None
+    if any(asset.settings.schedule for asset in config.assets):
+        from orchestration.build import build_definitions
+
+        build_definitions(config)  # only Dagster knows which times in cron there are
     home = dagster_home(config)
     folder = config.path.parent / ".latentmill" / "ui"
     folder.mkdir(parents=True, exist_ok=True)

@@ -85,6 +85,17 @@ def busy_shards(instance: dg.DagsterInstance, asset: Asset, tagged: str | None =
     }
 
 
+def last_failure(instance: dg.DagsterInstance, task: str) -> str:
+    """What the task's last run failed with."""
+    for run in instance.get_runs(dg.RunsFilter(tags={OURS: task}), limit=1):
+        for entry in instance.all_logs(run.run_id, {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}):
+            error = getattr(entry.get_dagster_event().event_specific_data, "error", None)
+            while error and error.cause:
+                error = error.cause
+            return error.message.strip().partition(": ")[2] if error else entry.message
+    return "it changed nothing"
+
+
 def next_attempt(instance: dg.DagsterInstance, task: str, state: str, until_success: bool) -> dict[str, str] | None:
     """The tags for a run of this task, or None if it is not time for one.
 

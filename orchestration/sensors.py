@@ -21,6 +21,7 @@ from orchestration.requests import (
     busy_shards,
     encode_request,
     job_name,
+    last_failure,
     next_attempt,
     unfinished_runs,
 )
@@ -64,10 +65,11 @@ def _watch(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) ->
             notes.append(f"{asset} {'has runs under way' if busy else f'is {status.state}'}")
             for span in ranges(asset, wanted, busy):
                 state = digest([stamp, root, asset.settings.max_failed_fraction, _state(status, span)])
-                if tags := next_attempt(context.instance, f"{asset} {span[0]}-{span[-1]}", state, until_success=False):
+                task = f"{asset} {span[0]}-{span[-1]}"
+                if tags := next_attempt(context.instance, task, state, until_success=False):
                     requests.append(encode_request(asset, span, tags, changes_only=True))
                 else:
-                    notes[-1] = f"{asset} waits before another try, since its last run got nowhere; see that run's log"
+                    notes[-1] = f"{asset} waits, since its last run got nowhere: {last_failure(context.instance, task)}"
         yield from requests
         if not requests:
             yield dg.SkipReason(f"{'; '.join(notes)}.")

@@ -294,7 +294,7 @@ def test_a_wrong_command_is_named(codes, words, message):
 
 @given(st.lists(st.integers(1, 50)), st.integers(1, 120))
 def test_a_shard_closes_with_the_video_that_fills_it(sizes, limit):
-    cut = _cut((Entry(None, {"codes": [size, 64]}, None, None, None) for size in sizes), limit)
+    cut = _cut((Entry(None, {"codes": [size, 64]}, None, None, None, None, False) for size in sizes), limit)
     cut = [[entry.shapes["codes"][0] for entry in shard] for shard in cut]
     assert [size for shard in cut for size in shard] == sizes and all(cut)
     assert all(sum(shard[:-1]) < limit for shard in cut) and all(sum(shard) >= limit for shard in cut[:-1])

@@ -221,6 +221,8 @@ def test_a_wrong_bucket_or_no_credentials_is_one_message(toy, bucket, monkeypatc
     toy.list(*toy_rows(toy, 1))
     toy.config["store"] = "s3://no-such-bucket/store"
     assert "there is no bucket 'no-such-bucket'" in toy.cli("status").stderr
+    toy.config["store"], toy.set["media_root"] = "store", "s3://no-such-bucket"
+    assert "there is no bucket 'no-such-bucket'" in toy.cli("plan").stderr
     monkeypatch.delenv("AWS_ACCESS_KEY_ID"), monkeypatch.delenv("AWS_SECRET_ACCESS_KEY"), client._connect.cache_clear()
     result = toy.cli("run")
     assert result.exit_code == 2 and "needs AWS credentials" in result.stderr

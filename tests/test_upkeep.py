@@ -160,7 +160,8 @@ def test_rows_whose_media_are_gone_survive_a_list_that_is_briefly_short(toy):
     assert toy.planned_run() == counts(reused=4) and toy.features() == before
 
 
-def test_a_missing_manifest_is_damage(toy):
+def test_a_missing_manifest_is_damage_and_so_is_a_missing_store(toy):
+    assert toy.cli("verify").exit_code == 1
     toy.list(*toy_rows(toy, 1)), toy.mill()
     next(toy.store.rglob("000-of-002.parquet")).unlink()
     assert toy.json("verify", status=1)[0]["damage"][0]["problem"] == "is missing"

@@ -118,7 +118,11 @@ def test_no_new_contract_is_begun_unattended_and_a_run_that_gets_nowhere_is_repe
     [run] = daemon.follow()
     assert "version: 1 → 2" in run.get_step_failure_events()[0].step_failure_data.user_failure_data.description
     daemon.carry_out(daemon.tick())
-    assert not daemon.tick() and "got nowhere" in daemon.said and len(diary(toy, "encode")) == 2
+    assert (
+        not daemon.tick()
+        and "got nowhere: walks/enc would be encoded all over" in daemon.said
+        and len(diary(toy, "encode")) == 2
+    )
     later(monkeypatch, 61), daemon.carry_out(again := daemon.tick())
     assert again and not daemon.tick()
 

@@ -4,6 +4,7 @@ import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from latentmill.ahead import ahead
@@ -21,6 +22,7 @@ from latentmill.lists.record import Listed, Record
 from latentmill.lists.videos import VIDEO_SUFFIXES, captioned_video, packed_videos, walk
 from latentmill.locations import Location, Stamps
 from latentmill.media_root import MediaRoot
+from latentmill.s3.client import Refused
 
 if TYPE_CHECKING:
     from latentmill.config import SetSettings
@@ -40,6 +42,9 @@ class Sources:
         self._base, names = _expand(settings.samples)
         self.is_folder = names == [""]
         self.root = self._base if self.is_folder else settings.media_root or self._base
+        if settings.media_root and settings.media_root.remote:
+            with suppress(Refused):
+                settings.media_root.is_folder()  # raises for a wrong bucket, in which every file would count as gone
         self.media = MediaRoot(self.root, archives)
         self._files: list[str] = []  # list files and archives
         self._videos: dict[str, str | None] = {}  # with the names that their captions have, or would have

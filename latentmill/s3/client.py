@@ -61,7 +61,9 @@ def request(operation: str, bucket: str, **parameters: Any) -> dict[str, Any] | 
             status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code", "")
             why = f"{code}: {error.response['Error'].get('Message')}"
             if code in ("NoSuchBucket", "InvalidBucketName"):
-                raise NoBucket(f"there is no bucket {bucket!r}; create it, or correct {address}") from None
+                raise NoBucket(f"there is no bucket {bucket!r}; create it, or correct its name") from None
+            if code in ("InvalidAccessKeyId", "SignatureDoesNotMatch"):
+                raise UsageError(f"S3 does not know these AWS credentials ({code}); correct the key") from None
             if status in (404, 412):
                 return None
             if status not in _PASSING_STATUSES and code not in _PASSING_CODES:

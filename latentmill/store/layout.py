@@ -13,7 +13,7 @@ from latentmill.ahead import ahead
 from latentmill.contract import Contract
 from latentmill.digest import digest
 from latentmill.errors import DamagedMember, DamagedRecord, UsageError
-from latentmill.locations import Location
+from latentmill.locations import Location, looks_like_an_address
 from latentmill.manifest import Manifest, Summary, shard_name
 from latentmill.member import Member
 from latentmill.s3.client import split
@@ -81,7 +81,7 @@ class Folder:
                 raise
             raise DamagedRecord(
                 f"{self.storage.locate(f'{self.path}/{name}')} is damaged ({error}); "
-                "delete it and run again, which keeps every member"
+                "delete it, as `latentmill verify --repair` does a manifest, and run again, which keeps every member"
             ) from None
 
 
@@ -268,7 +268,7 @@ class Store:
         if Location.of(address := str(location)).remote:
             bucket, prefix = split(address)
             return cls(BucketStorage(bucket, f"{prefix.rstrip('/')}/".lstrip("/")))
-        if "://" in address:
+        if looks_like_an_address(address):
             raise UsageError(f"the store {location} is neither a local folder nor s3://bucket/prefix")
         return cls(FolderStorage(Path(address).expanduser().absolute()))
 

@@ -15,6 +15,7 @@ from latentmill.config import SetSettings
 from latentmill.errors import UsageError, suggest
 from latentmill.lists.sources import Sources
 from latentmill.lists.versions import SampleList, parse_list
+from latentmill.locations import looks_like_an_address
 from latentmill.rows import place
 from latentmill.settings import not_allowed
 from orchestration.cli.terminal import Bars, counted, show, show_json
@@ -85,7 +86,7 @@ def _try(settings: SetSettings) -> SampleList:
 
 def _absolute(typed: str) -> Path | str:
     """A link at the end keeps its name."""
-    if "://" in typed:
+    if looks_like_an_address(typed):
         return typed
     path = Path(typed)
     return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name

@@ -1,6 +1,7 @@
 """latentmill verify"""
 
 from latentmill.config import Asset, Config
+from latentmill.errors import NotReady
 from latentmill.store import Store
 from latentmill.verify import Verdict, verify
 from orchestration.cli.terminal import Bars, counted, show, show_json, show_some, size
@@ -9,7 +10,10 @@ from orchestration.cli.terminal import Bars, counted, show, show_json, show_some
 def verify_assets(config: Config, target: str | None, as_json: bool, repair: bool) -> int:
     """The exit status."""
     store, bars, status = Store.at(config.store), Bars(), 0
-    for asset in config.select(target):
+    assets = config.select(target)
+    if not any(store.set(asset.set).asset(asset.encoder.name).latest() for asset in assets):
+        raise NotReady(f"no run has begun {target or 'any asset'} in {config.store}; check `store`, or run first")
+    for asset in assets:
         with bars.live():
             verdict = verify(store.set(asset.set).asset(asset.encoder.name), repair, bars)
         if as_json:
