@@ -33,7 +33,7 @@ from latentmill.store import Store
 from tests.s3 import Bucket, minio
 from tests.stock import write_checkpoint
 
-SIZES = {"4 MB": (1024, 250), "40 kB": (10, 4000)}  # tokens of a member, and rows
+SIZES = {"4 MB": (1024, 150), "40 kB": (10, 1000)}  # tokens of a member, and rows
 
 
 def best(work, times=3):
@@ -114,7 +114,7 @@ def opening(folder, rows):
     times.append(time.perf_counter())
     items = iter(DataLoader(stream, batch_size=None, num_workers=2))
     deque(zip(range(2000), items, strict=False), 0)
-    own = [child.memory_full_info().uss / 1e6 for child in psutil.Process().children() if "python" in child.name()]
+    own = [child.memory_full_info().uss / 1e6 for child in psutil.Process().children()]
     print(
         f"\n{len(dataset):,} rows of {dataset.table.nbytes / 1e6:.0f} MB: `open` takes {times[1] - times[0]:.1f} s and "
         f"`stream` {times[2] - times[1]:.1f} s. A loader's worker has {max(own):.0f} MB of its own."

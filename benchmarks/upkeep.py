@@ -29,7 +29,7 @@ import boto3, botocore.config, concurrent.futures, os
 s3, bucket = boto3.client("s3", config=botocore.config.Config(max_pool_connections=16)), os.environ["BUCKET"]
 def listing(top):
     pages = s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{top}/")
-    return [each["Key"] for page in pages for each in page["Contents"]]
+    return [each["Key"] for page in pages for each in page.get("Contents", [])]
 def read(top):
     with concurrent.futures.ThreadPoolExecutor(16) as threads:
         list(threads.map(lambda key: len(s3.get_object(Bucket=bucket, Key=key)["Body"].read()), listing(top)))
@@ -66,7 +66,7 @@ def time_each(folder, plain, store, samples, variables):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--rows", type=int, default=10_000)
+parser.add_argument("--rows", type=int, default=3000)
 rows = parser.parse_args().rows
 with tempfile.TemporaryDirectory() as name, minio(folder := Path(name)) as port:
     options = {"type": "vjepa2", "model": str(write_checkpoint(folder / "model")), "layer": 1, "tokens": 8}

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Member:
-    data: bytes
+    data: bytes | memoryview
 
     @classmethod
     def pack(cls, parts: Mapping[str, Part], digests: Mapping[str, str], meta_entry: str) -> "Member":
@@ -48,26 +48,28 @@ class Member:
         }
         header = {
             meta_entry: json.dumps({k: v for name in digests for k, v in parts[name].meta.items()}, allow_nan=False),
-            "latentmill": json.dumps({"meta_entry": meta_entry, "parts": contents}),
+            "latentmill_meta": meta_entry,
+            "latentmill_parts": json.dumps(contents),
+            "latentmill_key": member_key(digests),
             _CHECKSUM: _BLANK.decode(),
         }
         data = safetensors.numpy.save(tensors, header)
         return cls(data.replace(_MARK + _BLANK, _MARK + _checksums(data)[1], 1))
 
     @classmethod
-    def check(cls, data: bytes, key: str) -> "Member":
+    def check(cls, data: bytes | memoryview, key: str) -> "Member":
         """The member in these bytes, if they are whole and belong under this key."""
         written, actual = _checksums(data)
         if written != actual:
             raise DamagedMember("does not match its checksum")
         member = cls(data)
-        if member_key(member.digests) != key:
+        if member._header["__metadata__"].get("latentmill_key") != key:
             raise DamagedMember("holds another row's tensors")
         return member
 
     @property
     def digests(self) -> dict[str, str]:
-        return {name: part["digest"] for name, part in self._contents["parts"].items()}
+        return {name: part["digest"] for name, part in self._contents.items()}
 
     @property
     def shapes(self) -> dict[str, list[int]]:
@@ -75,17 +77,21 @@ class Member:
 
     @property
     def meta(self) -> dict[str, Any]:
-        return dict(json.loads(self._header["__metadata__"][self._contents["meta_entry"]]))
+        return dict(json.loads(self.meta_text))
+
+    @property
+    def meta_text(self) -> str:
+        return str((entries := self._header["__metadata__"])[entries["latentmill_meta"]])
 
     def part(self, name: str) -> Part:
-        contents, meta = self._contents["parts"][name], self.meta
+        contents, meta = self._contents[name], self.meta
         return Part(
             {key: self.tensor(key) for key in contents["tensors"]}, {key: meta[key] for key in contents["meta"]}
         )
 
     def tensor(self, name: str) -> np.ndarray:
         [(kind, shape, data)] = [found for its_name, *found in self.layout() if its_name == name]
-        return np.frombuffer(data, _dtype(kind)).reshape(shape)
+        return np.frombuffer(data, dtype_of(kind)).reshape(shape)
 
     def layout(self) -> Iterator[tuple[str, Any, Any, Any]]:
         """Each tensor's name, safetensors' name for its type, its shape and a view of its bytes."""
@@ -96,14 +102,15 @@ class Member:
 
     @cached_property
     def _header(self) -> Any:
-        return json.loads(self.data[8 : 8 + int.from_bytes(self.data[:8], "little")])
+        return json.loads(_head(self.data)[8:].decode())
 
     @cached_property
     def _contents(self) -> Any:
-        return json.loads(self._header["__metadata__"]["latentmill"])
+        return json.loads(self._header["__metadata__"]["latentmill_parts"])
 
 
-def _dtype(name: str) -> "np.typing.DTypeLike":
+@cache
+def dtype_of(name: str) -> "np.typing.DTypeLike":
     """From safetensors' name for it, such as F32."""
     if name == "BF16":
         import ml_dtypes  # takes over half a second, which only those who use it should pay
@@ -112,10 +119,14 @@ def _dtype(name: str) -> "np.typing.DTypeLike":
     return "?" if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}"
 
 
-def _checksums(data: bytes) -> tuple[bytes, bytes]:
+def _head(data: bytes | memoryview) -> bytes:
+    return bytes(data[: 8 + int.from_bytes(data[:8], "little")])
+
+
+def _checksums(data: bytes | memoryview) -> tuple[bytes, bytes]:
     """The checksum that the file states, and the one that it has."""
-    start = data.find(_MARK) + len(_MARK)
+    start = _head(data).find(_MARK) + len(_MARK)
     view, hasher = memoryview(data), xxhash.xxh3_128()
     for piece in (view[:start], _BLANK, view[start + len(_BLANK) :]):
         hasher.update(piece)
-    return data[start : start + len(_BLANK)], hasher.hexdigest().encode()
+    return bytes(view[start : start + len(_BLANK)]), hasher.hexdigest().encode()

@@ -26,7 +26,7 @@ class Shelf:
         """A sound member with this key, listed or not, linked here if it lay in another set."""
         folder, member = self._find(key)
         if member and folder != self._own:
-            folder.storage.link(folder.member_name(key), self._own.member_name(key), member.data)
+            folder.storage.link(folder.member_name(key), self._own.member_name(key), bytes(member.data))
         if member:
             self._index(member, key)
         return member
@@ -46,7 +46,7 @@ class Shelf:
     def add(self, member: Member) -> None:
         key = member_key(member.digests)
         self._index(member, key)  # first, so that a kill leaves no member whose parts cannot be found
-        self._own.storage.write(self._own.member_name(key), member.data)
+        self._own.storage.write(self._own.member_name(key), bytes(member.data))
 
     def record_environment(self, environment: Mapping[str, str]) -> None:
         if environment not in self._recorded:

@@ -2,8 +2,9 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -38,7 +39,7 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         self._shapes: list[str] = shapes.dictionary.to_pylist()
         self._all = Occurrences.of(dataset.ids, _repeats(dataset.table), shapes.indices.to_numpy())
         self._bookmark = Bookmark(len(self._shapes))
-        self._reached: Position | None = None
+        self._reached: Callable[[], Position] | None = None
         if not len(self):
             raise ValueError(
                 f"{len(self._all.rows)} samples in {len(self._shapes)} shapes fill no step of {self.world_size} ranks "
@@ -69,7 +70,7 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         """
         position = self._bookmark.get()
         if consumed is None:
-            position = self._reached or position
+            position = self._reached() if self._reached else position
         else:
             steps = self._steps(position)
             if not 0 <= (taken := whole("consumed", consumed) - position.consumed) <= len(steps):
@@ -102,7 +103,7 @@ class Stream(IterableDataset[Sample | list[Sample]]):
             with pa.ipc.new_stream(sink := pa.BufferOutputStream(), self._table.schema) as writer:
                 writer.write_table(self._table)
             self._shared = torch.from_numpy(np.frombuffer(sink.getvalue(), np.uint8).copy())  # type: ignore[assignment]
-        return vars(self) | {"_table": None}
+        return vars(self) | {"_table": None, "_reached": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _table=pa.ipc.open_stream(pa.py_buffer(state["_shared"].numpy())).read_all())
@@ -119,13 +120,19 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         """A loader takes from its workers in turn, so each has every few steps."""
         worker, workers = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
         start, size = self._bookmark.get(in_step=True), self.batch_size or 1
-        steps, places, passed = self._steps(start), start.places, 0
+        steps = self._steps(start)
         mine = range((worker - start.next_worker) % workers, len(steps), workers)
         samples = self._samples(steps.rows[mine.start :: workers, self.rank * size : (self.rank + 1) * size].ravel())
+        places, passed = start.places, 0
+
+        def reached(stop: int) -> Position:
+            nonlocal places, passed
+            places, passed = steps.passed(places, passed, stop), stop
+            return Position(start.epoch, start.consumed + stop, places, worker + 1, stop == len(steps))
+
         for step in mine:
             item = list(islice(samples, size)) if self.batch_size else next(samples)
-            places, passed = steps.passed(places, passed, step + 1), step + 1
-            self._reached = Position(start.epoch, start.consumed + passed, places, worker + 1, passed == len(steps))
+            self._reached = partial(reached, step + 1)
             yield item
 
     def _samples(self, rows: np.ndarray) -> Iterator[Sample]:
@@ -134,13 +141,16 @@ class Stream(IterableDataset[Sample | list[Sample]]):
 
         tables = (self._table.take(rows[start : start + 256]) for start in range(0, len(rows), 256))
         lines = (line for table in tables for line in zip(*table.to_pydict().values(), strict=True))
-        slow = 0
+        slow, waited, worked = 0, 0.0, 0.0
         for line in lines:
-            began, sample = time.perf_counter(), read(line)
-            slow = slow + 1 if time.perf_counter() - began > _WORTH_A_THREAD else 0
+            began, busy = time.perf_counter(), time.thread_time() if slow else 0
+            sample, took = read(line), time.perf_counter() - began
+            if slow:
+                waited, worked = waited + took, worked + time.thread_time() - busy
+            slow = slow + 1 if took > _WORTH_A_THREAD else 0
             yield sample
-            if slow == 4:
-                yield from ahead(read, lines, self._width)
+            if slow == 8:  # as many threads as keep two cores busy, since more only push each other out of the cache
+                yield from ahead(read, lines, min(self._width, round(2 * waited / max(worked, 1e-6)) or 1))
 
     def _name(self, place: int) -> int | list[str | int] | None:
         """Without shuffling, keys move as the list grows. So the state names the last row used, and which repeat."""

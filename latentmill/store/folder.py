@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from latentmill.files import sync
 from latentmill.store.storage import Blob, Stored
 
@@ -43,13 +45,27 @@ class FolderStorage:
 
     def read(self, name: str, last: int | None = None) -> Blob | None:
         try:
-            with open(self.locate(name), "rb", buffering=0) as file:  # noqa: PTH123 - a path costs as much as a small read
+            with (self.root / name).open("rb", buffering=0) as file:
                 info = os.fstat(file.fileno())
                 if last:
                     file.seek(max(0, info.st_size - last))
                 return Blob(file.readall(), _tag(info))
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+    def view(self, name: str) -> memoryview | None:
+        """NumPy asks for huge pages, which spares most of the page faults of a big read."""
+        try:
+            descriptor = os.open(self.locate(name), os.O_RDONLY)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        try:
+            data, filled = np.empty(os.fstat(descriptor).st_size, np.uint8).data, 0
+            while filled < len(data) and (count := os.readv(descriptor, [data[filled:]])):
+                filled += count
+            return data[:filled]
+        finally:
+            os.close(descriptor)
 
     def write(self, name: str, data: bytes, replacing: str | None = None) -> bool:
         with self._temporary(name) as temporary:

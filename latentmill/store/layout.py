@@ -162,8 +162,8 @@ class ContractFolder(Folder):
         return self.storage.stat(self.member_name(key)) is not None
 
     def member(self, key: str) -> Member:
-        if blob := self.storage.read(self.member_name(key)):
-            return Member.check(blob.data, key)
+        if (data := self.storage.view(self.member_name(key))) is not None:
+            return Member.check(data, key)
         raise DamagedMember("is missing")
 
     def member_of(self, id: str, key: str) -> Member:
