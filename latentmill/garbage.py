@@ -15,7 +15,7 @@ from latentmill.manifest import lines
 from latentmill.snapshots import read_snapshot, snapshot_names
 from latentmill.status import read_status
 from latentmill.store import AssetFolder, ContractFolder, SetFolder
-from latentmill.store.layout import Folder
+from latentmill.store.records import Folder
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from latentmill.progress import Progress
 from latentmill.publish import RECEIPT
 from latentmill.scratch import Scratch
 from latentmill.store import AssetFolder, ContractFolder
-from latentmill.store.layout import to_json
+from latentmill.store.records import to_json
 
 
 @contextmanager

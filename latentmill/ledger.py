@@ -10,6 +10,7 @@ from latentmill.devices import Devices
 from latentmill.dropped import note_dropped
 from latentmill.journey import Arrival
 from latentmill.manifest import Manifest, Outcome
+from latentmill.merge import merge, was_begun_again
 from latentmill.plan import Planner, Task
 from latentmill.sheet import SHEET_ROWS, contact_sheet
 
@@ -62,19 +63,19 @@ class Ledger:
         """Replace the manifest if it is as this run left it, and else merge with what another has saved."""
         manifest = mine = self.plan.manifest.with_outcomes(self._outcomes)
 
-        def merge(stored: Manifest | None) -> Manifest | None:
+        def settle(stored: Manifest | None) -> Manifest | None:
             nonlocal manifest
-            if stored and self._planner.was_begun_again(stored):
+            if stored and was_begun_again(self._planner, stored):
                 return None
             self.contested |= stored != self._stored
             if self.contested:
-                manifest = self._planner.merge(self.number, mine, list(self._outcomes), stored)
+                manifest = merge(self._planner, self.number, mine, list(self._outcomes), stored)
             if stored and stored.list_digest != manifest.list_digest:
                 note_dropped(self._planner.folder, stored, manifest)
             return manifest
 
         if mine != self._stored:
-            self._planner.folder.save(self.number, self._planner.asset.settings.shards, merge)
+            self._planner.folder.save(self.number, self._planner.asset.settings.shards, settle)
             self._stored = manifest
         return manifest
 

@@ -23,6 +23,7 @@ from latentmill.errors import BadRow, MissingMedia, RowError
 from latentmill.files import File, size_of
 from latentmill.lists.versions import SampleList, newest_version
 from latentmill.manifest import LISTED, OUTCOME, SCHEMA, Manifest, Outcome, lines, listed_row
+from latentmill.masks import equal, mask, same_rows
 from latentmill.media_root import MediaRoot, not_there
 from latentmill.rows import Row
 from latentmill.store import ContractFolder, SetFolder
@@ -106,70 +107,45 @@ class Planner:
 
     def plan(self, shard: int, stored: Manifest | None) -> ShardPlan:
         if not stored or stored.begun != self.begun:
-            return self._plan(shard, stored, self._earlier_layouts, None)
+            return self.plan_from(shard, stored, self._earlier_layouts, None)
         all_in_doubt = not self.changes_only or stored.root != self.media.id
-        return self._plan(shard, stored, stored.table, None if all_in_doubt else pa.array([], pa.string()))
+        return self.plan_from(shard, stored, stored.table, None if all_in_doubt else pa.array([], pa.string()))
 
-    def merge(self, shard: int, mine: Manifest, arrived: Sequence[int], stored: Manifest | None) -> Manifest:
-        """With what another run has saved: the later list decides the rows, and a member beats a failure."""
-        theirs = stored.table if stored and stored.begun == self.begun else SCHEMA.empty_table()
-        ours = mine.table.take(pa.array(arrived, pa.int64()))
-        rivals = theirs.take(pc.index_in(ours["id"], theirs["id"], skip_nulls=True))
-        same = _same_rows(ours, rivals)
-        beaten = same & _mask(rivals["member"].is_valid()) & ~_equal(ours["member"], rivals["member"])
-        beaten[beaten] = list(map(self._gives_way, lines(ours.filter(beaten)), lines(rivals.filter(beaten))))
-        beaten |= ~same & self._has_later_list(stored)
-        past = pa.concat_tables([ours.filter(~beaten), theirs, mine.table])
-        unsettled = pc.or_(mine.table["recheck"], pc.and_(mine.table["member"].is_null(), mine.table["kind"].is_null()))
-        return self._plan(shard, stored, past, mine.table["id"].filter(unsettled).combine_chunks()).manifest
-
-    def _gives_way(self, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
-        """Our outcome of a row to their member of it: if they saw other bytes, whoever saw today's is right."""
-        files, their_hashes = Outcome.of(ours).files, {file["sha256"] for file in theirs["files"]}
-        if all(file.sha256 in (None, *their_hashes) for file in files):
-            return not ours["member"]
-        return any(self.media.stamp(file.path) != file.stamp for file in files)
-
-    def was_begun_again(self, stored: Manifest) -> bool:
-        """Whether it is of runs that have left this contract and come back to it since this run began."""
-        latest = stored.begun != self.begun and self.set.asset(self.asset.encoder.name).latest()
-        return bool(latest and latest.begun == stored.begun)
-
-    def _has_later_list(self, stored: Manifest | None) -> bool:
+    def has_later_list(self, stored: Manifest | None) -> bool:
         """Numbers start again if `samples/` is deleted, so one past the newest is an old one."""
         if not stored or stored.list_number <= self.samples.version.number:
             return False
         newest = newest_version(self.set)
         return newest is not None and stored.list_number <= newest.number
 
-    def _plan(self, shard: int, stored: Manifest | None, past: pa.Table, in_doubt: pa.Array | None) -> ShardPlan:
+    def plan_from(self, shard: int, stored: Manifest | None, past: pa.Table, in_doubt: pa.Array | None) -> ShardPlan:
         """Of several lines of `past` with one id, the first counts.
 
         It confirms the media of each row that was edited or whose id is in doubt; with None, all media and members.
         """
         version = self.samples.version
-        if stored and self._has_later_list(stored):
+        if stored and self.has_later_list(stored):
             listed, number, digest = stored.listed(), stored.list_number, stored.list_digest
         else:
             listed, number, digest = self.samples.shard(shard), version.number, version.digests[shard]
         found = pc.index_in(listed["id"], past["id"], skip_nulls=True)
         old = past.take(found)
 
-        unchanged = _same_rows(listed, old)
-        confirm = np.ones(len(old), bool) if in_doubt is None else ~unchanged | _mask(pc.is_in(old["id"], in_doubt))
+        unchanged = same_rows(listed, old)
+        confirm = np.ones(len(old), bool) if in_doubt is None else ~unchanged | mask(pc.is_in(old["id"], in_doubt))
         files, touched, resized, gone = self._restamp(old["files"].combine_chunks(), confirm, in_doubt is None)
-        refused, done, failed = (_mask(c.is_valid()) for c in (listed["problem"], old["member"], old["kind"]))
+        refused, done, failed = (mask(c.is_valid()) for c in (listed["problem"], old["member"], old["kind"]))
         edited = np.flatnonzero(done & ~unchanged & ~refused)
         unchanged[edited] = list(map(self._same_member, lines(listed.take(edited)), lines(old.take(edited))))
         deleted = np.zeros(len(old), bool)
         if in_doubt is None:
             deleted[:] = [bool(key) and self._is_deleted(key) for key in old["member"].to_pylist()]
-        waiting = _mask(pc.greater(old["retry_at"], datetime.now(UTC)))
-        waiting &= ~(confirm & _equal(old["kind"], MissingMedia.kind))
+        waiting = mask(pc.greater(old["retry_at"], datetime.now(UTC)))
+        waiting &= ~(confirm & equal(old["kind"], MissingMedia.kind))
         applies = {
-            Reason.NEW: ~_mask(found.is_valid()),
-            Reason.ROW_CHANGED: ~unchanged | (failed & ~_mask(old["retry_at"].is_valid())),
-            Reason.MEDIA_CHANGED: touched | _mask(old["recheck"]),
+            Reason.NEW: ~mask(found.is_valid()),
+            Reason.ROW_CHANGED: ~unchanged | (failed & ~mask(old["retry_at"].is_valid())),
+            Reason.MEDIA_CHANGED: touched | mask(old["recheck"]),
             Reason.MEMBER_DELETED: deleted,
             Reason.UNFINISHED: ~done & ~failed,
             Reason.RETRY: failed & (~waiting | self.retry_failed),
@@ -232,8 +208,8 @@ class Planner:
         owners, rows = pc.list_parent_indices(files).to_numpy(), np.arange(len(files))
         fresh = self.media.stamps(paths.filter(confirm[owners]).to_pylist(), whole_set)
         now = pc.replace_with_mask(stamps, pa.array(confirm[owners]), pa.array(fresh, pa.string()))
-        gone = _mask(now.is_null())
-        touched = ~gone & ~_equal(now, stamps)
+        gone = mask(now.is_null())
+        touched = ~gone & ~equal(now, stamps)
         resized = touched.copy()
         if touched.any():
             # An archive's size says nothing of any one member.
@@ -269,18 +245,6 @@ class Planner:
                 earlier.append(manifest)
         earlier.sort(key=lambda manifest: manifest.begun, reverse=True)
         return pa.concat_tables([SCHEMA.empty_table(), *(manifest.table for manifest in earlier)])
-
-
-def _mask(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return np.asarray(column.fill_null(False), bool)
-
-
-def _equal(column: pa.Array | pa.ChunkedArray, other: pa.Array | pa.ChunkedArray | str) -> np.ndarray:
-    return _mask(pc.equal(column, other))
-
-
-def _same_rows(table: pa.Table, other: pa.Table) -> np.ndarray:
-    return np.asarray(np.all([_equal(table[name], other[name]) for name in ("row", "folder", "pixel_aspect")], 0))
 
 
 def _paths(row: Row, inputs: Mapping[str, Inputs]) -> dict[str, str]:

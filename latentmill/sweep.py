@@ -17,7 +17,7 @@ from latentmill.errors import DamagedRecord, MachineFault
 from latentmill.heartbeat import Heartbeat
 from latentmill.leases import ALL, Leases
 from latentmill.store import SetFolder
-from latentmill.store.layout import Folder
+from latentmill.store.records import Folder
 from latentmill.tables import open_parquet
 
 _NOTES = "unreferenced.parquet"

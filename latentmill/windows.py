@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,26 +82,22 @@ def _stretches(config: Config, samples: SampleList, listed: pa.Table, progress: 
     found: list[range | str] = [problem or "" for problem in listed["problem"].to_pylist()]
     rows = [(number, listed_row(line)) for number, line in enumerate(lines(listed)) if not line["problem"]]
 
-    def measure(number: int, row: Row) -> None:
+    def measure(job: tuple[int, Row, ExitStack]) -> None:
+        number, row, reserved = job
         try:
-            if not (stamp := samples.media.stamp(path := row.from_root(row.target))):
-                raise not_there(path)
-            with fetcher.local({row.target: File(path, stamp)}) as files:
-                found[number] = open_clip(row, files[row.target]).frames
+            with reserved:
+                if not (stamp := samples.media.stamp(path := row.from_root(row.target))):
+                    raise not_there(path)
+                with fetcher.local({row.target: File(path, stamp)}) as files:
+                    found[number] = open_clip(row, files[row.target]).frames
         except RowError as error:
             found[number] = str(error)
 
-    def reserved() -> Iterator[tuple[tuple[int, Row], Any]]:
-        for entry, needs in fetcher.line_up(rows, lambda entry: [entry[1].from_root(entry[1].target)]):
-            yield entry, fetcher.reserve(needs)
-
-    def measure_reserved(job: tuple[tuple[int, Row], Any]) -> None:
-        with job[1]:
-            measure(*job[0])
-
     with closing(Scratch(config.scratch.path, config.scratch.max_gb * 1e9)) as scratch:
         fetcher = Fetcher(samples.media, scratch)
-        for done, _ in enumerate(ahead(measure_reserved, reserved(), cores() + 1)):
+        lined_up = fetcher.line_up(rows, lambda entry: [entry[1].from_root(entry[1].target)])
+        jobs = ((*entry, fetcher.reserve(needs)) for entry, needs in lined_up)
+        for done, _ in enumerate(ahead(measure, jobs, cores() + 1)):
             progress.show("videos", done + 1, len(rows))
     return found
 

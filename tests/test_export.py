@@ -211,7 +211,7 @@ def test_an_export_that_stops_between_its_renames_puts_the_last_one_back(codes, 
     assert files(codes) == before
 
 
-@pytest.mark.parametrize("moment", ["publishing", "_encoded_rows", "download"])
+@pytest.mark.parametrize("moment", ["publishing", "rows_number", "download"])
 def test_an_export_that_a_run_overtakes_replaces_nothing(codes, monkeypatch, moment):
     rows = [{"id": id, "target": "a.mp4", "text": "old"} for id in "abcdef"]
     codes.list("a"), codes.mill(), export(codes)

@@ -18,7 +18,7 @@ from latentmill.lists.sources import Sources
 from latentmill.lists.videos import VIDEO_SUFFIXES
 from latentmill.media_root import MediaRoot
 from latentmill.store import SetFolder
-from latentmill.store.layout import to_json
+from latentmill.store.records import to_json
 from latentmill.tables import open_parquet
 
 if TYPE_CHECKING:

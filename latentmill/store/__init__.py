@@ -1,5 +1,6 @@
 """The store: what lies where, on top of any storage."""
 
-from latentmill.store.layout import AssetFolder, ContractFolder, Current, Latest, SetFolder, Store
+from latentmill.store.contracts import ContractFolder
+from latentmill.store.layout import AssetFolder, Current, Latest, SetFolder, Store
 
 __all__ = ["AssetFolder", "ContractFolder", "Current", "Latest", "SetFolder", "Store"]

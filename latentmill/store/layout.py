@@ -2,31 +2,25 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
 
-from latentmill.ahead import ahead
 from latentmill.contract import Contract
-from latentmill.digest import digest
-from latentmill.errors import DamagedMember, DamagedRecord, UsageError
+from latentmill.errors import UsageError
 from latentmill.locations import Location, looks_like_an_address
-from latentmill.manifest import Manifest, Summary, shard_name
-from latentmill.member import Member
 from latentmill.s3.client import split
 from latentmill.store.bucket import BucketStorage
+from latentmill.store.contracts import ContractFolder
 from latentmill.store.folder import FolderStorage
-from latentmill.store.storage import Storage, update
+from latentmill.store.records import Folder, to_json
+from latentmill.store.storage import Storage
 
 FORMAT = 1
-_MANIFEST = re.compile(r"(\d+)-of-(\d+)\.parquet")
+
 _CONTRACT = re.compile(r"[0-9a-f]{16}")
-_FOOTER_BYTES = 1 << 17
-_summaries: dict[str, tuple[str, Summary]] = {}  # by where the manifest is, with its tag
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,146 +40,6 @@ class Current:
     contract: str
     shards: int
     completed: Mapping[str, int]
-
-
-@dataclass(frozen=True)
-class Folder:
-    storage: Storage
-    path: str
-
-    def load(self, name: str, parse: Callable[[bytes], T], last: int | None = None) -> T | None:
-        blob = self.storage.read(f"{self.path}/{name}", last)
-        with self._parsing(name):
-            return parse(blob.data) if blob else None
-
-    def load_json(self, name: str, record: Callable[..., T]) -> T | None:
-        return self.load(name, lambda data: record(**json.loads(data)))
-
-    def create(self, name: str, data: bytes) -> bool:
-        name = f"{self.path}/{name}"
-        return not self.storage.stat(name) and self.storage.write(name, data)
-
-    def put(self, name: str, data: bytes) -> None:
-        self.update(name, lambda _: data)
-
-    def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> None:
-        with self._parsing(name):
-            update(self.storage, f"{self.path}/{name}", change)
-
-    @contextmanager
-    def _parsing(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, TypeError, KeyError, OSError) as error:
-            if isinstance(error, OSError) and error.errno:  # Arrow's have no number
-                raise
-            raise DamagedRecord(
-                f"{self.storage.locate(f'{self.path}/{name}')} is damaged ({error}); "
-                "delete it, as `latentmill verify --repair` does a manifest, and run again, which keeps every member"
-            ) from None
-
-
-def to_json(values: Mapping[str, Any]) -> bytes:
-    return json.dumps(values, indent=2).encode() + b"\n"
-
-
-class ContractFolder(Folder):
-    """One asset's manifests and members under one contract."""
-
-    @property
-    def id(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    def contract(self) -> Contract | None:
-        return self.load_json("contract.json", Contract)
-
-    def describe(self, contract: Contract) -> None:
-        self.create("contract.json", to_json(asdict(contract)))
-
-    def record_environment(self, environment: Mapping[str, str]) -> None:
-        self.create(f"environments/{digest(environment)[:16]}.json", to_json(environment))
-
-    def shards(self) -> list[tuple[int, int]]:
-        """The shard and shard count of each manifest."""
-        return sorted(self.manifest_tags())
-
-    def manifest_tags(self) -> dict[tuple[int, int], str]:
-        """By shard and shard count."""
-        found = ((_MANIFEST.fullmatch(blob.name), blob.tag) for blob in self.storage.scan(f"{self.path}/manifests"))
-        return {(int(match[1]), int(match[2])): tag for match, tag in found if match}
-
-    def manifest(self, shard: int, shards: int, columns: Sequence[str] | None = None) -> Manifest | None:
-        return self.load(_manifest(shard, shards), lambda data: Manifest.from_bytes(data, columns))
-
-    def summary(self, shard: int, shards: int) -> Summary | None:
-        return self.load(_manifest(shard, shards), Summary.from_bytes, _FOOTER_BYTES)
-
-    def summaries(self, shards: int) -> dict[int, tuple[Summary, str]]:
-        """With their manifests' tags. A sensor asks at every tick, so only those that changed are read again."""
-
-        def summary(shard: int) -> Summary | None:
-            name = self.manifest_name(shard, shards)
-            tag, known = _summaries.get(self.storage.locate(name), (None, None))
-            if tag != tags[shard] and (blob := self.storage.read(name, _FOOTER_BYTES)):
-                with self._parsing(_manifest(shard, shards)):
-                    _summaries[self.storage.locate(name)] = blob.tag, (known := Summary.from_bytes(blob.data))
-            return known
-
-        tags = {shard: tag for (shard, of), tag in sorted(self.manifest_tags().items()) if of == shards}
-        return {shard: (found, tags[shard]) for shard, found in zip(tags, ahead(summary, tags), strict=True) if found}
-
-    def save(self, shard: int, shards: int, merge: Callable[[Manifest | None], Manifest | None]) -> None:
-        """Replace a shard's manifest with what `merge` makes of the one that is there. None keeps it."""
-
-        def change(data: bytes | None) -> bytes | None:
-            with self._parsing(_manifest(shard, shards)):
-                stored = None if data is None else Manifest.from_bytes(data)
-            return merged.to_bytes() if (merged := merge(stored)) else None
-
-        update(self.storage, self.manifest_name(shard, shards), change)
-
-    def manifest_name(self, shard: int, shards: int) -> str:
-        return f"{self.path}/{_manifest(shard, shards)}"
-
-    def member_name(self, key: str) -> str:
-        return f"{self.path}/members/{key[:2]}/{key}.safetensors"
-
-    def keys(self) -> set[str]:
-        return {name[3:-12] for name in self.storage.list(f"{self.path}/members") if name.endswith(".safetensors")}
-
-    def sizes(self) -> Iterator[tuple[str, int]]:
-        """Each member's key and size."""
-        blobs = self.storage.scan(f"{self.path}/members")
-        return ((blob.name[3:-12], blob.size) for blob in blobs if blob.name.endswith(".safetensors"))
-
-    def has_member(self, key: str) -> bool:
-        return self.storage.stat(self.member_name(key)) is not None
-
-    def member(self, key: str) -> Member:
-        if (data := self.storage.view(self.member_name(key))) is not None:
-            return Member.check(data, key)
-        raise DamagedMember("is missing")
-
-    def member_of(self, id: str, key: str) -> Member:
-        """For those who read a row, and can only tell the user how to mend it."""
-        try:
-            return self.member(key)
-        except DamagedMember as error:
-            raise DamagedMember(
-                f"the member of row {id!r} {error} ({self.storage.locate(self.member_name(key))}); "
-                f"after `latentmill verify {self.path.rpartition('/')[0]} --repair`, the next run encodes it again"
-            ) from None
-
-    def holders(self, part: str) -> list[str]:
-        """The keys of the last few members that were stored with a part of this digest."""
-        return self.load(_part(part), lambda data: data.decode().split()) or []
-
-    def add_holder(self, part: str, key: str) -> None:
-        def change(data: bytes | None) -> bytes | None:
-            keys = (data or b"").decode().split()
-            return None if key in keys else "\n".join([key, *keys[:3]]).encode()
-
-        self.update(_part(part), change)
 
 
 class AssetFolder(Folder):
@@ -294,11 +148,3 @@ class Store:
         sets = [SetFolder(self.storage, name) for name in self.sets()]
         folders = [folder.asset(encoder).under(contract) for folder in sets for encoder in folder.encoders()]
         return [folder for folder in folders if self.storage.stat(f"{folder.path}/contract.json")]
-
-
-def _part(digest: str) -> str:
-    return f"parts/{digest[:2]}/{digest}"
-
-
-def _manifest(shard: int, shards: int) -> str:
-    return f"manifests/{shard_name(shard, shards)}.parquet"

@@ -1,0 +1,17 @@
+"""Comparing whole columns of manifests. A null is never equal to anything."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def mask(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return np.asarray(column.fill_null(False), bool)
+
+
+def equal(column: pa.Array | pa.ChunkedArray, other: pa.Array | pa.ChunkedArray | str) -> np.ndarray:
+    return mask(pc.equal(column, other))
+
+
+def same_rows(table: pa.Table, other: pa.Table) -> np.ndarray:
+    return np.asarray(np.all([equal(table[name], other[name]) for name in ("row", "folder", "pixel_aspect")], 0))
