@@ -6,16 +6,20 @@ cut such rows off from their members for ever.
 
 import io
 import threading
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from latentmill.digest import digest
+from latentmill.errors import DamagedRecord
 from latentmill.files import File
 from latentmill.manifest import Manifest, lines
 from latentmill.store import ContractFolder
 from latentmill.tables import open_parquet
+
+_NONE = pa.table({})
 
 
 def note_dropped(folder: ContractFolder, old: Manifest, new: Manifest) -> None:
@@ -42,5 +46,6 @@ class Dropped:
         return self._files.get((id, path), File(path))
 
     def _read(self, name: str) -> pa.Table:
-        table = self._folder.load(f"dropped/{name}", lambda data: open_parquet(data, checksums=True).read())
-        return pa.table({}) if table is None else table
+        with suppress(DamagedRecord):  # then those rows fail as missing, which is better than all the others too
+            return self._folder.load(f"dropped/{name}", lambda data: open_parquet(data, checksums=True).read()) or _NONE
+        return _NONE

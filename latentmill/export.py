@@ -36,7 +36,7 @@ def export(store: Store, asset: Asset, named: NamedExport, progress: Progress) -
     if to and to.resolve().is_relative_to(home.address):
         raise UsageError(f"{to} lies inside the store; choose another `to`")
     if isinstance(named.export, Cache):
-        return _add(store, asset, named, named.export, f"{asset} in {home}", progress)
+        return _add(store, asset, named, named.export, f"{asset} in {home} as {digest(recipe.settings)}", progress)
     terms = [asset.set, named.format, recipe.version, [file.sha256 for file in recipe.weights], recipe.settings]
     own = store.set(asset.set).asset(asset.encoder.name)
     with publishing(to, f"{asset} in {home}") if to else in_place(own, stored, progress) as folder:

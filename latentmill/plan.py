@@ -172,7 +172,7 @@ class Planner:
             seen[written] = File(path, self.media.stamp(path))
             if not seen[written].stamp:
                 gone.append(written)
-                known.setdefault(path, self._dropped.file(task.row.id, path))
+                known[path] = known.get(path) or self._dropped.file(task.row.id, path)
             seen[written] = self.media.hashed(seen[written], known.get(path), sha256)
         for file in seen.values():
             if not file.sha256:

@@ -46,11 +46,11 @@ def read_snapshot(asset: AssetFolder, name: str, columns: Sequence[str] | None =
 
 
 def write_snapshot(asset: AssetFolder, name: str, snapshot: Snapshot) -> None:
-    """A name never comes to mean other rows."""
+    """One that exists is never replaced."""
     about, sink = {"contract": snapshot.folder.id, "lacks": [snapshot.failed, snapshot.pending]}, io.BytesIO()
     table = snapshot.table.replace_schema_metadata({"latentmill": json.dumps(about)})
     pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_page_checksum=True)
-    if not asset.create(_file(name), sink.getvalue()) and asset.load(_file(name), bytes) != sink.getvalue():
+    if not asset.create(_file(name), sink.getvalue()) and read_snapshot(asset, name) != snapshot:
         raise UsageError(f"{asset.path} has a snapshot {name!r} of other rows; choose another name, or --delete it")
 
 

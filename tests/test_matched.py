@@ -124,3 +124,16 @@ def test_a_contract_of_other_numbers_is_refused_by_name(project):
     project.options["precision"] = "bfloat16"
     project.mill()
     assert "precision bfloat16" in project.cli(*words(project)).stderr and not (project.folder / "cache").exists()
+
+
+def test_the_published_decoder_takes_bt601_only(project):
+    def tag(stream):
+        stream.codec_context.colorspace = 1
+
+    project.clip("hd.mp4", setup=tag), project.list("hd", "plain"), project.mill()
+    contract = TINY | {"decoder": {"backend": "pyav", "backend_version": "13.1.0"}}
+    assert not project.json(*words(project))[0]["left_out"]
+    assert "BT.709" in project.json(*words(project, contract))[0]["left_out"]["hd"]
+    project.options["color_matrix"] = "bt601"
+    project.mill()
+    assert not project.json(*words(project, contract))[0]["left_out"]

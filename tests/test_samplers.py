@@ -119,3 +119,9 @@ def test_an_index_is_read_as_people_save_it_and_a_bad_line_is_named(tmp_path):
         (path := tmp_path / "index.jsonl").write_text(f"{text}\n{line}")
         with pytest.raises(ValueError, match=words):
             read_index(path)
+
+
+def test_ranks_without_node_fields_share_one_node():
+    assert ReaderIdentity(1, 2).local_reader == (1, 2) and ReaderIdentity(
+        1, 2, node_id=1, node_count=2
+    ).local_reader == (0, 1)

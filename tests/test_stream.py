@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import threading
+import time
 from collections import Counter
 from dataclasses import replace
 from itertools import chain, islice
@@ -119,6 +121,8 @@ def test_lasting_workers_follow_set_epoch_and_a_state_that_is_loaded(whole, star
     stream = whole.stream(batch_size=2)
     loader = DataLoader(stream, None, num_workers=2, persistent_workers=True, multiprocessing_context=start)
     first, state = ids_of(loader), stream.state_dict(5)
+    with pytest.raises(ValueError, match="needs the number `consumed`"):
+        stream.state_dict()
     stream.set_epoch(1)
     assert ids_of(loader) == ids_of(stream) != first
     stream.load_state_dict(state)
@@ -145,7 +149,28 @@ def test_it_resumes_under_torchdatas_loader_on_a_set_that_has_grown(whole, worke
             next(iter(loader(whole, batching.state_dict(), batch_size=4, collate_fn=list)))
 
 
-def test_a_wrong_state_or_setting_is_refused_by_name(whole):
+@pytest.mark.parametrize(("workers", "stop"), [(0, 1), (3, 1), (3, 2), (4, 5)])
+def test_a_checkpoint_on_an_epochs_last_step_leaves_the_next_epoch_whole(whole, workers, stop):
+    def loader(state, epoch):
+        made = StatefulDataLoader(
+            stream := whole.select(whole.ids[1:7] + whole.ids[8:13]).stream(), None, num_workers=workers
+        )
+        made.load_state_dict(state), stream.set_epoch(epoch)
+        return made
+
+    list(islice(first := loader({}, 3), 11))
+    assert not list(loader(first.state_dict(), 3))
+    used = ids_of(islice(second := loader(first.state_dict(), 4), stop))
+    assert used + ids_of(loader(second.state_dict(), 4)) == ids_of(loader({}, 4).dataset)
+
+
+def test_a_state_after_an_epochs_last_item_stays_in_that_epoch(whole):
+    (stream := whole.stream()).set_epoch(3), list(stream)
+    (other := whole.stream()).load_state_dict(stream.state_dict()), other.set_epoch(3)
+    assert (other.epoch, list(other)) == (3, [])
+
+
+def test_a_wrong_state_or_setting_is_refused_by_name(whole, monkeypatch):
     state = whole.stream(1).state_dict(3)
     for other, words in [({}, "seed 1, and this stream has 0"), ({"seed": 0, "contract": "abc"}, "contract abc")]:
         with pytest.raises(ValueError, match=words):
@@ -162,13 +187,24 @@ def test_a_wrong_state_or_setting_is_refused_by_name(whole):
     ]:
         with pytest.raises(ValueError, match=words):
             mistake()
+    with pytest.raises(ValueError, match="joined False"):
+        replace(whole, joined=True).stream(1).load_state_dict(state)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match="call init_process_group before"):
+        whole.stream()
 
 
 def test_a_stream_reads_ahead_and_never_skips_a_member_that_is_gone(toy, anywhere, monkeypatch):
-    monkeypatch.setattr(streaming, "_WORTH_A_THREAD", 0)
+    def slowly(*args, read=streaming.Sample.read):
+        threads.add(threading.current_thread()), time.sleep(0.01)
+        return read(*args)
+
     toy.list(*toy_rows(toy, 9)), toy.mill()
+    threads = set()
+    monkeypatch.setattr(streaming.Sample, "read", slowly)
     stream = toy.open().stream(shuffle=False)
     assert {sample.id: sample.tensors["features"].tolist() for sample in stream} == toy.features()
+    assert len(threads) > 2
     path = toy.open()["7"].path
     toy.storage.delete(path[path.index("walks/enc") :])
     with pytest.raises(latentmill.DamagedMember, match=r"row '7' is missing.*latentmill verify walks/enc --repair"):
@@ -250,6 +286,8 @@ def test_ranks_that_opened_different_rows_all_use_rank_zeros(toy):
         "ds = latentmill.open('store', 'walks', 'enc')\n"
         "ds = ds if dist.get_rank() else ds.select(ds.ids[:4])\n"
         "print(''.join(f'{sample.id} ' for sample in ds.stream()), end='')\n"
+        "try: ds.stream(seed=dist.get_rank())\n"
+        "except ValueError as error: print(str(error).split()[4], end=' ')\n"
         "dist.destroy_process_group()\n"
     )
-    assert sorted(torchrun("job.py", cwd=toy.folder).split()) == list("0123")
+    assert sorted(torchrun("job.py", cwd=toy.folder).split()) == [*"0123", "seed", "seed"]

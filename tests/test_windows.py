@@ -34,7 +34,9 @@ def test_windows_are_the_samplers_plans_and_make_a_set(project):
     plans, written = [plan for epoch in range(2) for plan in sampler.iter_epoch(epoch)], path.read_text()
     expected = [[10 * (plan.sample_id == "b") + frame for frame in plan.source_frame_indices] for plan in plans]
     assert "Wrote" in project.cli(*command, str(path)).stdout and path.read_text() == written
-    assert project.cli(*command, str(project.folder / "walks.jsonl")).exit_code == 2
+    project.list("a", name="drives.jsonl")
+    for name in ("walks.jsonl", "drives.jsonl"):
+        assert project.cli(*command, str(project.folder / name)).exit_code == 2
 
     project.set["samples"] = "lists/cut.jsonl"
     assert project.mill()["failed"] == 0

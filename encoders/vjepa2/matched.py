@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from encoders.vjepa2.encoder import VJepa2
 
 _WEIGHTS = "model.safetensors"
+_PUBLISHED = Path(__file__).with_name("published.json")
 _SAMPLINGS = {"last": "last_contiguous", "center": "center_contiguous", "uniform": "uniform"}
 
 
@@ -79,7 +80,7 @@ class MatchedCache:
 
     @cached_property
     def _contracts(self) -> dict[str, dict[str, Any]]:
-        path = Path(__file__).with_name("published.json") if self._stated == "published" else Path(self._stated)
+        path = _PUBLISHED if self._stated == "published" else Path(self._stated)
         remedy = 'give `published`, or a file of {"feature": {"output_shape": …, …}, "decoder": {…}}'
         try:
             stated = json.loads(path.read_bytes())
@@ -92,6 +93,12 @@ class MatchedCache:
             raise UsageError(f"the contract {path} cannot be read ({error}); {remedy}") from None
         except (KeyError, TypeError):
             raise UsageError(f"{path} holds no pair of contracts; {remedy}") from None
+
+    @cached_property
+    def _decodes_as_published(self) -> bool:
+        """That PyAV ignores a stream's matrix, whichever file the contract that names it is in."""
+        stated, published = self._contracts["decoder"], json.loads(_PUBLISHED.read_bytes())["decoder"]
+        return all(stated.get(name) == published[name] for name in ("backend", "backend_version"))
 
     @cached_property
     def _length(self) -> int | None:
@@ -153,7 +160,7 @@ class MatchedCache:
         unlike = [f"it is {how}" for how in source["changes"]]
         if frames != (wanted or frames) or frames < self._encoder.options.frames:
             unlike.append(f"it has {frames} frames and not {wanted or self._encoder.options.frames}")
-        if self._stated == "published" and source["matrix"] not in ("BT.601", None):
+        if self._decodes_as_published and source["matrix"] not in ("BT.601", None):
             unlike.append(f"its colours were converted by {source['matrix']}, which `color_matrix: bt601` changes")
         if unlike:
             raise ValueError(f"the trainer would decode it differently: {', and '.join(unlike)}")

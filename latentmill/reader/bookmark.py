@@ -23,31 +23,40 @@ class Bookmark:
     def __init__(self, shapes: int) -> None:
         self._lines = torch.empty(1 + _MOST_WORKERS, 4 + shapes, dtype=torch.int64).share_memory_()
         self._epoch_is_chosen = False
+        self.read_by_workers = torch.zeros((), dtype=torch.bool).share_memory_()
         self.put(Position(0, 0, np.zeros(shapes, np.int64)))
 
     def put(self, position: Position, worker: int | None = None) -> None:
         if worker is None:
             self._lines[1:, 0] = -1
-        line = [position.epoch, position.consumed, position.next_worker, position.ended, *position.places.tolist()]
-        self._lines[0 if worker is None else 1 + worker] = torch.tensor(line)
+        self._write(0 if worker is None else 1 + worker, position)
 
     def choose_epoch(self, epoch: int) -> None:
         if epoch != (now := self.get()).epoch:
-            self.put(Position(epoch, 0, np.zeros_like(now.places)))
+            self._lines[1:, 0] = -1
+        if epoch != now.epoch or epoch != self._lines[0, 0]:
+            self._write(0, Position(epoch, 0, np.zeros_like(now.places)))
         self._epoch_is_chosen = True
 
     def get(self, in_step: bool = False) -> Position:
-        """The workers take turns, so the one that was furthest speaks for all."""
+        """The workers take turns, so the one that was furthest speaks for all, unless it had ended an old epoch."""
         lines = self._lines.numpy()
-        chosen, of_workers = lines[0], lines[1:][lines[1:, 0] >= 0]
+        chosen, of_workers = lines[0].copy(), lines[1:][lines[1:, 0] >= 0]
         if len(of_workers):
-            furthest = of_workers[of_workers[:, 1].argmax()]
-            if in_step and np.ptp(of_workers[:, 1]) >= len(of_workers):
+            latest = of_workers[of_workers[:, 0] == of_workers[:, 0].max()]
+            furthest = latest[latest[:, 1].argmax()]
+            if in_step and np.ptp(latest[:, 1]) >= len(of_workers):
                 raise ValueError(
                     "this state cannot be resumed, since its loader did not take one item from each worker in turn; "
                     "give the loader batch_size=None, and the stream the batch size"
                 )
-            if not (furthest[3] and self._epoch_is_chosen and furthest[0] != chosen[0]):
+            if furthest[3] and self._epoch_is_chosen and furthest[0] != chosen[0]:
+                chosen[2] = furthest[2]
+            else:
                 chosen = furthest
         epoch, consumed, next_worker, ended = chosen[:4].tolist()
-        return Position(epoch, consumed, chosen[4:].copy(), next_worker, bool(ended))
+        return Position(epoch, consumed, chosen[4:], next_worker, bool(ended))
+
+    def _write(self, line: int, position: Position) -> None:
+        numbers = [position.epoch, position.consumed, position.next_worker, position.ended, *position.places.tolist()]
+        self._lines[line] = torch.tensor(numbers)

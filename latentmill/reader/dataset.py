@@ -36,6 +36,7 @@ class Dataset:
     folders: Sequence[ContractFolder]
     failed: int = 0
     pending: int = 0
+    joined: bool = False  # then each id begins with its set
 
     def __repr__(self) -> str:
         names = ", ".join(folder.path for folder in self.folders)
@@ -98,7 +99,12 @@ class Dataset:
         from latentmill.reader.ranks import agreed
         from latentmill.reader.stream import Stream
 
-        return Stream(*agreed(self, rank, world_size), seed, shuffle, batch_size)
+        return Stream(
+            *agreed(self, rank, world_size, {"seed": seed, "shuffle": shuffle, "batch_size": batch_size}),
+            seed,
+            shuffle,
+            batch_size,
+        )
 
     @cached_property
     def _positions(self) -> dict[str, int]:

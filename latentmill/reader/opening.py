@@ -131,7 +131,11 @@ def _joined(names: Sequence[str], datasets: Sequence[Dataset]) -> Dataset:
         tables.append(pa.table(columns | {"id": pc.binary_join_element_wise(name, dataset.table["id"], "/")}))
     counts = sum(each.failed for each in datasets), sum(each.pending for each in datasets)
     return Dataset(
-        first.contract, pa.concat_tables(tables).combine_chunks(), [each.folders[0] for each in datasets], *counts
+        first.contract,
+        pa.concat_tables(tables).combine_chunks(),
+        [each.folders[0] for each in datasets],
+        *counts,
+        joined=True,
     )
 
 

@@ -1,7 +1,5 @@
 """A dataset as a stream for training: in an order that can be resumed, and read ahead."""
 
-import json
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,16 +12,15 @@ import pyarrow.compute as pc
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from latentmill.ahead import TRANSFERS, ahead
+from latentmill.ahead import TRANSFERS, ahead_if_slow
 from latentmill.reader.bookmark import Bookmark, Position
+from latentmill.reader.columns import epoch_repeats, main_shapes
 from latentmill.reader.dataset import Dataset
 from latentmill.reader.order import Occurrences, Steps
 from latentmill.reader.sample import Sample
 from latentmill.sampling.numbers import whole
 
-_MAIN_TENSORS = ("features", "codes", "target_latents")
 _BYTES_AHEAD = 128 << 20  # in each worker
-_WORTH_A_THREAD = 0.0004  # seconds for one read; below that, threads only fight over the interpreter
 
 
 class Stream(IterableDataset[Sample | list[Sample]]):
@@ -35,11 +32,13 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         self._seed, self._folders = whole("seed", seed) if shuffle else None, dataset.folders
         self._table, self._shared = dataset.table.select(["folder", "id", "row", "member"]), None
         self._width = max(2, min(TRANSFERS, _BYTES_AHEAD // (pc.max(dataset.table["bytes"]).as_py() or 1)))
-        shapes = _main_shapes(dataset.table)
+        shapes = main_shapes(dataset.table)
         self._shapes: list[str] = shapes.dictionary.to_pylist()
-        self._all = Occurrences.of(dataset.ids, _repeats(dataset.table), shapes.indices.to_numpy())
+        self._all = Occurrences.of(dataset.ids, epoch_repeats(dataset.table), shapes.indices.to_numpy())
         self._bookmark = Bookmark(len(self._shapes))
         self._reached: Callable[[], Position] | None = None
+        self._joined, self._last_steps = dataset.joined, dict[bytes, Steps]()
+        self._loaded = self._resumed = False  # by a `StatefulDataLoader`, which then does not begin at worker 0
         if not len(self):
             raise ValueError(
                 f"{len(self._all.rows)} samples in {len(self._shapes)} shapes fill no step of {self.world_size} ranks "
@@ -60,7 +59,7 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         return len(self._steps(self._bookmark.get()))
 
     def __iter__(self) -> Iterator[Sample | list[Sample]]:
-        self._reached = None
+        self._reached, self._resumed, self._loaded = None, self._loaded, False
         return self._items()
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
@@ -68,8 +67,10 @@ class Stream(IterableDataset[Sample | list[Sample]]):
 
         Without a number it is after what this copy has yielded, which is what `StatefulDataLoader` asks its workers.
         """
-        position = self._bookmark.get()
+        position = self._start()
         if consumed is None:
+            if self._bookmark.read_by_workers and not get_worker_info():
+                raise ValueError("a loader's workers read ahead of the loop, so state_dict needs the number `consumed`")
             position = self._reached() if self._reached else position
         else:
             steps = self._steps(position)
@@ -92,6 +93,7 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         places = np.array([self._place(state["places"].get(shape)) for shape in self._shapes], np.int64)
         position, self._reached = Position(state["epoch"], state["consumed"], places), None
         if "next_worker" in state:
+            self._loaded = True
             worker = info.id if (info := get_worker_info()) else 0
             self._bookmark.put(replace(position, next_worker=state["next_worker"], ended=state["ended"]), worker)
         else:
@@ -103,23 +105,35 @@ class Stream(IterableDataset[Sample | list[Sample]]):
             with pa.ipc.new_stream(sink := pa.BufferOutputStream(), self._table.schema) as writer:
                 writer.write_table(self._table)
             self._shared = torch.from_numpy(np.frombuffer(sink.getvalue(), np.uint8).copy())  # type: ignore[assignment]
-        return vars(self) | {"_table": None, "_reached": None}
+        return vars(self) | {"_table": None, "_reached": None, "_last_steps": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _table=pa.ipc.open_stream(pa.py_buffer(state["_shared"].numpy())).read_all())
 
     @property
     def _terms(self) -> dict[str, Any]:
-        return {"contract": self.contract.id, "shuffle": self._seed is not None, "seed": self._seed}
+        return {
+            "contract": self.contract.id,
+            "shuffle": self._seed is not None,
+            "seed": self._seed,
+            "joined": self._joined,
+        }
 
     def _steps(self, position: Position) -> Steps:
-        keys, width = self._all.keys(self._seed, position.epoch), self.world_size * (self.batch_size or 1)
-        return Steps.of(self._all, keys, position.places, width, self.batch_size is not None)
+        if (start := np.append(position.places, position.epoch).tobytes()) not in self._last_steps:
+            keys, width = self._all.keys(self._seed, position.epoch), self.world_size * (self.batch_size or 1)
+            self._last_steps = {start: Steps.of(self._all, keys, position.places, width, self.batch_size is not None)}
+        return self._last_steps[start]
+
+    def _start(self, in_step: bool = False) -> Position:
+        position = self._bookmark.get(in_step)
+        return position if self._resumed else replace(position, next_worker=0)
 
     def _items(self) -> Iterator[Sample | list[Sample]]:
         """A loader takes from its workers in turn, so each has every few steps."""
         worker, workers = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
-        start, size = self._bookmark.get(in_step=True), self.batch_size or 1
+        start, size = self._start(in_step=True), self.batch_size or 1
+        self._bookmark.read_by_workers.fill_(bool(info))
         steps = self._steps(start)
         mine = range((worker - start.next_worker) % workers, len(steps), workers)
         samples = self._samples(steps.rows[mine.start :: workers, self.rank * size : (self.rank + 1) * size].ravel())
@@ -141,16 +155,7 @@ class Stream(IterableDataset[Sample | list[Sample]]):
 
         tables = (self._table.take(rows[start : start + 256]) for start in range(0, len(rows), 256))
         lines = (line for table in tables for line in zip(*table.to_pydict().values(), strict=True))
-        slow, waited, worked = 0, 0.0, 0.0
-        for line in lines:
-            began, busy = time.perf_counter(), time.thread_time() if slow else 0
-            sample, took = read(line), time.perf_counter() - began
-            if slow:
-                waited, worked = waited + took, worked + time.thread_time() - busy
-            slow = slow + 1 if took > _WORTH_A_THREAD else 0
-            yield sample
-            if slow == 8:  # as many threads as keep two cores busy, since more only push each other out of the cache
-                yield from ahead(read, lines, min(self._width, round(2 * waited / max(worked, 1e-6)) or 1))
+        return ahead_if_slow(read, lines, self._width)
 
     def _name(self, place: int) -> int | list[str | int] | None:
         """Without shuffling, keys move as the list grows. So the state names the last row used, and which repeat."""
@@ -165,21 +170,3 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         if (row := pc.index(self._table["id"], name[0]).as_py()) < 0:
             raise ValueError(f"the state stopped at row {name[0]!r}, which is gone; resume from a snapshot that has it")
         return min(int(self._all.rows.searchsorted(row)) + int(name[1]), int(self._all.rows.searchsorted(row + 1)))
-
-
-def _main_shapes(table: pa.Table) -> pa.DictionaryArray:
-    """Such as 1024x1024."""
-    shapes = table["shapes"].combine_chunks()
-    names = [name for name, _ in shapes[0].as_py()] if len(shapes) else []
-    main = pc.map_lookup(
-        shapes, next((name for name in _MAIN_TENSORS if name in names), min(names, default="")), "first"
-    )
-    return pc.binary_join(main.cast(pa.list_(pa.string())), "x").fill_null("").dictionary_encode()
-
-
-def _repeats(table: pa.Table) -> np.ndarray:
-    repeats = np.ones(len(table), np.int64)
-    rows = np.flatnonzero(np.asarray(pc.match_substring(table["row"], '"epoch_repeats":')))
-    for row, id, text in zip(rows, *table.select(["id", "row"]).take(rows).to_pydict().values(), strict=True):
-        repeats[row] = whole(f"epoch_repeats of row {id!r}", json.loads(text).get("epoch_repeats", 1), 1)
-    return repeats

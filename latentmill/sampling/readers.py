@@ -5,6 +5,7 @@ from typing import Any
 
 from latentmill.sampling.numbers import flag, index_within, positive, whole
 
+_UNSET: Any = None
 _CHOICES = {
     "partition_mode": ("global_occurrence", "node_shard"),
     "shard_partition_scope": ("complete", "collection_relative"),
@@ -53,10 +54,13 @@ class ReaderIdentity:
     num_workers: int = 1
     node_id: int = 0
     node_count: int = 1
-    local_rank: int = 0
-    local_world_size: int = 1
+    local_rank: int = _UNSET  # on a single node, the rank
+    local_world_size: int = _UNSET
 
     def __post_init__(self) -> None:
+        defaults = (self.rank, self.world_size) if self.node_count == 1 else (0, 1)
+        for name, default in zip(("local_rank", "local_world_size"), defaults, strict=True):
+            vars(self)[name] = default if getattr(self, name) is _UNSET else getattr(self, name)
         names = list(vars(self))
         for index, count in zip(names[::2], names[1::2], strict=True):
             index_within(index, getattr(self, index), count, getattr(self, count))

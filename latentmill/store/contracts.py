@@ -100,7 +100,8 @@ class ContractFolder(Folder):
         except DamagedMember as error:
             raise DamagedMember(
                 f"the member of row {id!r} {error} ({self.storage.locate(self.member_name(key))}); "
-                f"after `latentmill verify {self.path.rpartition('/')[0]} --repair`, the next run encodes it again"
+                f"after `latentmill verify {self.path.rpartition('/')[0]} --repair`, "
+                "the next run encodes it again if it is still listed"
             ) from None
 
     def holders(self, part: str) -> list[str]:

@@ -21,6 +21,8 @@ def show_stats(
     dataset, over = _open(config, asset), over or observed.over[0]
     if to and (to.is_dir() or not to.parent.is_dir()):
         raise UsageError(f"{to} cannot be written; name a file in a folder that exists, such as stats.npz")
+    if to and against and to.resolve() == Path(against).resolve():
+        raise UsageError(f"--to would replace {against}, which it is compared with; name another file")
     other = None
     with bars.live():
         if against and Path(against).is_file():
