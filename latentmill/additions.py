@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from latentmill.digest import digest
-from latentmill.errors import LatentmillError
+from latentmill.errors import LatentmillError, UsageError
 from latentmill.files import replace_whole
 from latentmill.publish import RECEIPT
 from latentmill.store.folder import FolderStorage
@@ -39,9 +39,12 @@ class Additions:
 @contextmanager
 def adding_to(folder: Path, owner: str) -> Iterator[Additions]:
     receipt, checked = folder / f"{RECEIPT}-{digest(owner)[:8]}", {}
-    with suppress(FileNotFoundError, ValueError, TypeError):
+    with suppress(OSError, ValueError, TypeError):
         checked = dict(json.loads(receipt.read_bytes()))
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"{folder} cannot be made a folder ({error.strerror}); choose another `to`") from None
     yield (additions := Additions(folder, checked))
     if additions.checked != checked:
         replace_whole(receipt, json.dumps(additions.checked).encode())

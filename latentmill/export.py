@@ -9,7 +9,7 @@ from latentmill.config import Asset, NamedExport
 from latentmill.digest import digest
 from latentmill.encoder import Cache
 from latentmill.entries import in_order, rows_number, shown
-from latentmill.errors import NotReady, UsageError
+from latentmill.errors import LatentmillError, NotReady, UsageError
 from latentmill.in_place import in_place
 from latentmill.locations import Location
 from latentmill.progress import Progress
@@ -61,7 +61,8 @@ def _add(store: Store, asset: Asset, named: NamedExport, format: Cache, owner: s
         closing(in_order(stored, status, rows, named, scratch.folder / "rows.sqlite", lambda _: None)) as entries,
     ):
         left_out = dict(format.add(shown(entries, f"{asset}/{named.format}", status.done, progress), cache))
-    held = status.done - len(left_out)
+    if not (held := status.done - len(left_out)) and left_out:
+        raise LatentmillError("every row is left out, as {!r} is: {}".format(*min(left_out.items())))
     return Exported(str(format.folder), stored.id, held, status.failed, bool(cache.added), left_out)
 
 

@@ -1,7 +1,7 @@
 """Reading every member that readers get, the latest run has or a snapshot keeps, against its checksum."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
@@ -48,9 +48,13 @@ def verify(asset: AssetFolder, repair: bool, progress: Progress) -> Verdict:
             continue
         if (damaged := _check(folder, manifest.table, verdict, seen, repair)) and repair:
             folder.save(*shard, partial(_without, damaged))
-    for snapshot in (read_snapshot(asset, name, ["id", "member"]) for name in snapshot_names(asset)):
+    for name in snapshot_names(asset):
+        snapshot = read_snapshot(asset, name, ["id", "member"])
+        listed, known = len(verdict.damage), set(verdict.damage)
         _check(snapshot.folder, snapshot.table, verdict, seen, repair)
-    verdict.damage = list(dict.fromkeys(verdict.damage))
+        remedy = f"and the snapshot {name} keeps it, so restore it from a backup or delete that snapshot"
+        only_here = [each for each in verdict.damage[listed:] if each not in known]
+        verdict.damage[listed:] = [replace(each, problem=f"{each.problem}, {remedy}") for each in only_here]
     return verdict
 
 

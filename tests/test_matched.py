@@ -114,16 +114,21 @@ def test_it_only_adds_and_a_file_with_other_features_is_an_error(project):
 def test_a_contract_of_other_numbers_is_refused_by_name(project):
     project.list("a"), project.mill()
     for contract, message in [
-        (TINY | {"feature": TINY["feature"] | {"layer_index": 2}}, "feature layer_index is 2 there and 1 here"),
-        (TINY | {"decoder": {"selection": "uniform"}}, "decoder selection is 'uniform' there"),
+        (TINY | {"feature": TINY["feature"] | {"layer_index": 2}}, "feature layer_index is 2 in it and 1 in the asset"),
+        (TINY | {"decoder": {"selection": "uniform"}}, "decoder selection is 'uniform' in it"),
+        (TINY | {"feature": TINY["feature"] | {"layer_index": 1.0}}, "layer_index is 1.0"),
         ({"feature": {}}, "holds no pair of contracts"),
     ]:
         result = project.cli(*words(project, contract))
         assert result.exit_code == 2 and message in result.stderr
-    assert "crop_size is 256 there and 32 here" in project.cli(*words(project), "--contract", "published").stderr
+    assert (
+        "crop_size is 256 in it and 32 in the asset" in project.cli(*words(project), "--contract", "published").stderr
+    )
+    project.list({"target": "a.mp4", "start_frame": 1}), project.mill()
+    assert "every row is left out, as 'a.mp4' is" in project.cli(*words(project)).stderr
     project.options["precision"] = "bfloat16"
     project.mill()
-    assert "precision bfloat16" in project.cli(*words(project)).stderr and not (project.folder / "cache").exists()
+    assert "precision bfloat16" in project.cli(*words(project)).stderr and not list(project.folder.glob("cache/*/*"))
 
 
 def test_the_published_decoder_takes_bt601_only(project):

@@ -37,6 +37,7 @@ def test_the_moments_and_the_distance_equal_numpys_and_scipys(project):
 
     assert "give --over tokens" in project.cli("stats", "drives/enc", "--against", path).stderr
     assert "holds no statistics" in project.cli("stats", "drives", "--against", str(project.folder / "a.mp4")).stderr
+    assert project.cli("stats", "walks", "--to", str(project.folder / "drives.jsonl")).exit_code == 2
     project.options["layer"] = 0
     project.mill("drives")
     for against in (path, "walks/enc"):

@@ -143,6 +143,8 @@ def test_it_resumes_under_torchdatas_loader_on_a_set_that_has_grown(whole, worke
     used = Counter(id for [id] in used)
     assert not used - occurrences(whole.ids) and not occurrences(early.ids) - used
     assert len(ids_of(loader(whole, third.state_dict(), epoch=2))) == occurrences(whole.ids).total()
+    with pytest.raises(ValueError, match="middle of epoch 1, and set_epoch chose 2"):
+        next(iter(loader(whole, first.state_dict(), epoch=2)))
     if workers:
         list(islice(batching := loader(whole, batch_size=4, collate_fn=list), 2))
         with pytest.raises(ValueError, match="give the loader batch_size=None"):
@@ -247,6 +249,9 @@ def test_a_snapshot_outlasts_its_rows_its_contract_and_gc_until_it_is_deleted(to
     toy.options["version"] = 2
     toy.mill(), collect(toy)
     assert toy.features(snapshot="v1.0") == before and toy.json("verify")[0]["members"] == 3
+    path = toy.open(snapshot="v1.0")["0"].path
+    toy.storage.delete(path[path.index("walks/enc") :])
+    assert "the snapshot v1.0 keeps it" in toy.cli("verify").stdout
     assert toy.cli("snapshot", "walks/enc", "../up").exit_code == 2
     with pytest.raises(latentmill.NotReady, match=r"did you mean 'v1\.0'"):
         toy.open(snapshot="v1")

@@ -48,14 +48,14 @@ class MatchedCache:
         """Refuses contracts that say anything else of the numbers than the asset's settings do."""
         ours, stated = self._what_the_asset_is(), self._contracts
         differences = [
-            f"{kind} {name} is {stated[kind][name]!r} there and {value!r} here"
+            f"{kind} {name} is {stated[kind][name]!r} in it and {value!r} in the asset"
             for kind, values in ours.items()
             for name, value in values.items()
-            if stated[kind].get(name, value) != value
+            if canonical(stated[kind].get(name, value)) != canonical(value)  # 1.0 for 1 would change every key
         ]
         if differences:
             raise UsageError(
-                f"the contract {self._stated} does not describe these features ({'; '.join(differences)}); "
+                f"the contract {self._stated} does not describe these features ({'; '.join(differences[:4])}); "
                 "encode with the contract's settings, or state another"
             )
         return Recipe(1, [], stated)
@@ -140,7 +140,7 @@ class MatchedCache:
             "token_sampling": "uniform_linspace_round",
         }
         decoder = {"expected_frame_indices": span, "selection": _SAMPLINGS[chosen.sampling], "pixel_format": "rgb24"}
-        return {"feature": both | feature, "decoder": both | decoder | {"output_range": [0, 1]}}
+        return {"feature": both | feature, "decoder": both | decoder | {"output_range": [0.0, 1.0]}}
 
     def _sample(self, entry: Entry) -> dict[str, Any]:
         if entry.shares_name:

@@ -50,7 +50,13 @@ class Bookmark:
                     "this state cannot be resumed, since its loader did not take one item from each worker in turn; "
                     "give the loader batch_size=None, and the stream the batch size"
                 )
-            if furthest[3] and self._epoch_is_chosen and furthest[0] != chosen[0]:
+            another_is_chosen = self._epoch_is_chosen and furthest[0] != chosen[0]
+            if in_step and another_is_chosen and not furthest[3]:
+                raise ValueError(
+                    f"the loader's state is in the middle of epoch {furthest[0]}, and set_epoch chose {chosen[0]}; "
+                    f"choose {furthest[0]}, or do not load the state"
+                )
+            if another_is_chosen and furthest[3]:
                 chosen[2] = furthest[2]
             else:
                 chosen = furthest

@@ -56,6 +56,8 @@ class Dataset:
         if isinstance(id, str) and id not in self:
             raise self._unknown([id])
         position = self._positions[id] if isinstance(id, str) else operator.index(id)
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"there is no position {position} among {len(self)} rows")
         folder, *values = (self.table[name][position].as_py() for name in ("folder", "id", "row", "member"))
         return Sample.read(self.folders[folder], *values)
 
@@ -112,4 +114,5 @@ class Dataset:
 
     def _unknown(self, ids: Sequence[str]) -> KeyError:
         which = f"{ids[0]!r} and {len(ids) - 1} more are" if ids[1:] else f"{ids[0]!r} is"
-        return KeyError(f"{which} not among the encoded rows; {self.failed} failed and {self.pending} are pending")
+        rows = "the encoded rows, whose ids are <set>/<id>" if self.joined else "the encoded rows"
+        return KeyError(f"{which} not among {rows}; {self.failed} failed and {self.pending} are pending")

@@ -40,6 +40,8 @@ def open(
     if not names:
         raise UsageError("the list of sets is empty; name at least one")
     datasets, begun = [], root.sets()
+    if not begun:
+        raise NotReady(f"no run has begun a set {names[0]!r} in {store}, nor any other; check that this is the store")
     for name in names:
         if name not in begun:
             raise NotReady(f"no run has begun a set {name!r} in {store}; {suggest(name, begun)}")

@@ -68,6 +68,10 @@ def _as_typed(asset: Asset, format: str, given: Mapping[str, Any]) -> NamedExpor
     except ValidationError as errors:
         error = errors.errors()[0]
         name = error["loc"][0] if error["loc"] else error["ctx"]["name"]
-        problem = {"missing": "is required", "unknown": f"is not an option of {format}"}.get(error["type"])
+        field = formats[format].Options.model_fields.get(str(name))
+        problem = {
+            "missing": f"is required; {field and field.description}",
+            "unknown": f"is not an option of {format}",
+        }.get(error["type"])
         raise UsageError(f"--{str(name).replace('_', '-')} {problem or not_allowed(error)}") from None
     return NamedExport.of(asset.set, asset.encoder, format, options)

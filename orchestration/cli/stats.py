@@ -1,5 +1,6 @@
 """latentmill stats"""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,11 @@ def show_stats(
         raise UsageError(f"{to} cannot be written; name a file in a folder that exists, such as stats.npz")
     if to and against and to.resolve() == Path(against).resolve():
         raise UsageError(f"--to would replace {against}, which it is compared with; name another file")
+    if to and to.exists():
+        try:
+            Statistics.load(to)
+        except UsageError:
+            raise UsageError(f"{to} exists and holds no statistics; name another file") from None
     other = None
     with bars.live():
         if against and Path(against).is_file():
@@ -43,7 +49,8 @@ def show_stats(
         about = {"contract": ours.contract.id, "over": over, "count": ours.count, "dim": len(ours.mean)}
         show_json(set=asset.set, encoder=asset.encoder.name, **about, file=to and str(to), frechet=distance, **channels)
         return
-    show(f"{asset}: {counted(ours.count, 'observation')} of {len(ours.mean):,} channels, over {over}")
+    observations = counted(ours.count, "observation")
+    show(f"{asset}: {observations} of {len(ours.mean):,} channels, over {over}, contract {ours.contract}")
     if by_channel:
         pairs = enumerate(zip(ours.mean, np.sqrt(ours.spread), strict=True))
         show_table(["channel", "mean", "deviation"], ([n, f"{mean: .5f}", f"{std:.5f}"] for n, (mean, std) in pairs))
@@ -65,7 +72,11 @@ def _observed(asset: Asset, over: str | None, against: str | None) -> Observed:
 
 
 def _open(config: Config, asset: Asset) -> latentmill.Dataset:
-    return latentmill.open(str(config.store), asset.set, asset.encoder.name)
+    with warnings.catch_warnings(action="ignore"):
+        dataset = latentmill.open(str(config.store), asset.set, asset.encoder.name)
+    if dataset.pending:
+        Bars().say(f"{asset}: {counted(dataset.pending, 'pending row')} left out; `latentmill run` finishes them")
+    return dataset
 
 
 def _other_asset(config: Config, against: str) -> Asset:
