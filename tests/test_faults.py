@@ -67,17 +67,21 @@ class Trial:
 
     def start(self, dagster=False):
         """Returns at some moment of its work, or now and then of its start."""
-        steps, command = (
-            len(diary(self.toy)),
+        written, command = (
+            self.written(),
             [LATENTMILL, "run"] if dagster else [sys.executable, "-c", WITHOUT_DAGSTER],
         )
         run = psutil.Popen(
             command, cwd=self.toy.folder, stdout=subprocess.DEVNULL, env=os.environ | {"TRIAL": self.mark}
         )
-        early, goal = self.dice.random() < 0.2, steps + self.dice.randint(3, 30)
-        wait_until(lambda: early or run.poll() is not None or len(diary(self.toy)) >= goal, 120, 0.005)
+        early, goal = self.dice.random() < 0.2, written + self.dice.randint(300, 3000)
+        wait_until(lambda: early or run.poll() is not None or self.written() >= goal, 120, 0.005)
         time.sleep(self.dice.uniform(0, 2 if early else 0.03))
         return run
+
+    def written(self):
+        """To the diary, where a step takes about 100 bytes."""
+        return path.stat().st_size if (path := self.toy.folder / "diary.jsonl").exists() else 0
 
     @property
     def mark(self):
