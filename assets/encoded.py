@@ -15,7 +15,7 @@ from latentmill.config import Asset
 from latentmill.errors import blaming_the_settings
 from latentmill.manifest import shard_name
 from latentmill.mill import Mill, RunOptions
-from resources import encoder_key
+from resources import PROGRESS, encoder_key, store_key
 
 POOL = "latentmill_devices"
 
@@ -27,11 +27,13 @@ class RunConfig(dg.Config):
     allow_shrink: bool = Field(False, description="Accept a list that lost more than half its rows.")
     changes_only: bool = Field(False, description="Look only at new, changed and due rows, as the sensor's runs do.")
     unattended: bool = Field(False, description="Stop if the encoder's contract has changed since the last run.")
+    helps: bool = Field(True, description="Help with shards that other runs hold, once none is free.")
 
 
 def samples_asset(asset: Asset) -> dg.AssetSpec:
     return dg.AssetSpec(
-        [asset.set, "samples"],
+        [*asset.prefix, asset.set, "samples"],
+        deps=[dg.AssetKey.from_user_string(key) for key in asset.settings.deps],
         description="The list of videos.",
         group_name=plain(asset.set),
         metadata={"path": dg.MetadataValue.path(asset.settings.samples.address)},
@@ -39,18 +41,18 @@ def samples_asset(asset: Asset) -> dg.AssetSpec:
 
 
 def encoded_key(asset: Asset) -> dg.AssetKey:
-    return dg.AssetKey([asset.set, asset.encoder.name])
+    return dg.AssetKey([*asset.prefix, asset.set, asset.encoder.name])
 
 
 def op_name(asset: Asset) -> str:
-    return plain(f"{asset.set}__{asset.encoder.name}")
+    return plain("__".join(encoded_key(asset).path))
 
 
 def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
     key, shards, crew_key = (
         encoded_key(asset),
         asset.settings.shards,
-        encoder_key(asset.encoder.name),
+        encoder_key(asset),
     )
     # Skippable, because it yields an event for each partition in place of one output for them all.
     spec = dg.AssetSpec(
@@ -70,10 +72,12 @@ def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
         backfill_policy=backfill_policy(asset.settings.shards_per_run),
         retry_policy=RETRIES,
         pool=POOL,
-        required_resource_keys={"store", "progress", crew_key},
+        required_resource_keys={store_key(asset.prefix), PROGRESS, crew_key},
     )
     def encode(context: dg.AssetExecutionContext, config: RunConfig) -> Iterator[Any]:
-        store, progress, crew = (getattr(context.resources, name) for name in ("store", "progress", crew_key))
+        store, progress, crew = (
+            getattr(context.resources, name) for name in (store_key(asset.prefix), PROGRESS, crew_key)
+        )
         unjudged = list(shards_of_run(context.run.tags, shards))
         with retrying_faults(context, str(asset)):
             checks = Checks(context, key, asset, store.set(asset.set))

@@ -8,6 +8,7 @@ from assets.encoded import encoded_key
 from assets.steps import RETRIES, plain, retrying_faults
 from latentmill.config import Asset, NamedExport
 from latentmill.export import export
+from resources import PROGRESS, store_key
 
 
 def export_key(asset: Asset, named: NamedExport) -> dg.AssetKey:
@@ -28,11 +29,13 @@ def export_asset(asset: Asset, named: NamedExport) -> dg.AssetsDefinition:
         specs=[spec],
         backfill_policy=dg.BackfillPolicy.single_run(),  # or Dagster refuses a range that also selects it
         retry_policy=RETRIES,
-        required_resource_keys={"store", "progress"},
+        required_resource_keys={store_key(asset.prefix), PROGRESS},
     )
     def write(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:
         with retrying_faults(context, str(asset)):
-            done = export(context.resources.store, asset, named, context.resources.progress)
+            done = export(
+                getattr(context.resources, store_key(asset.prefix)), asset, named, getattr(context.resources, PROGRESS)
+            )
         shown = {"folder": dg.MetadataValue.path(done.folder), "left_out": dg.MetadataValue.json(done.left_out)}
         return dg.MaterializeResult(metadata=vars(done) | shown)
 

@@ -11,12 +11,7 @@ from latentmill.ledger import Report
 def materialization(key: dg.AssetKey, partition: str, report: Report) -> dg.AssetMaterialization:
     summary = report.manifest.summary
     metadata: dict[str, Any] = {
-        "rows": summary.rows,
-        "encoded": report.encoded,
-        "reused": summary.done - report.encoded,
-        "failed": summary.failed,
-        "pending": summary.pending,
-        "media_gone": report.media_gone,
+        **report.counts,
         "rows_per_hour": round(3600 * report.encoded / report.seconds, 1),
         "device_busy_share": round(report.device_busy, 3),
         "bytes": summary.bytes,

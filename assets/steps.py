@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import dagster as dg
 
 from latentmill.errors import LatentmillError, MachineFault, UsageError
+from resources import PROGRESS
 
 RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL, jitter=dg.Jitter.PLUS_MINUS)
 
@@ -31,7 +32,7 @@ def retrying_faults(context: dg.AssetExecutionContext, label: str) -> Iterator[N
         raise
     except (MachineFault, OSError) as fault:
         if context.retry_number < RETRIES.max_retries:
-            context.resources.progress.say(f"{label}: {fault}. Finished rows are kept; trying again shortly.")
+            getattr(context.resources, PROGRESS).say(f"{label}: {fault}. Finished rows are kept; trying again shortly.")
         raise
     except LatentmillError as error:
         metadata = {"usage": isinstance(error, UsageError)}

@@ -55,6 +55,8 @@ class SetSettings(Settings):
     columns: dict[str, str] = Field({})
     encoding: str = "utf-8"
     pixel_aspect: Literal["apply", "ignore"] = "apply"
+    deps: Annotated[tuple[Annotated[str, Field(pattern=r"^[^/]+(/[^/]+)*$")], ...], BeforeValidator(_as_list)] = ()
+    run_tags: dict[Annotated[str, Field(pattern=r"^([\w.-]{1,63}/)?[\w.-]{1,63}$")], str] = Field({})
     exports: tuple[dict[str, Any], ...] = ()
 
     @field_validator("watch", mode="before")
@@ -158,6 +160,7 @@ class Asset:
     settings: SetSettings
     encoder: NamedEncoder
     exports: tuple[NamedExport, ...]
+    prefix: tuple[str, ...] = ()  # of its key on Dagster
 
     def __str__(self) -> str:
         return f"{self.set}/{self.encoder.name}"

@@ -4,10 +4,11 @@ from contextlib import ExitStack
 
 from latentmill.config import Config, NamedEncoder
 from latentmill.contract import Contract
+from latentmill.cores import cores
 from latentmill.devices import Devices
 from latentmill.errors import Crash, MachineFault, RowError
 from latentmill.isolation import Turns
-from latentmill.preparers import Preparers, cores
+from latentmill.preparers import Preparers
 from latentmill.progress import Progress
 from latentmill.scratch import Scratch
 

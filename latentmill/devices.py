@@ -1,6 +1,7 @@
 """The devices of a run: a worker each, all drawing batches from one queue."""
 
 import math
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -8,9 +9,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
-from latentmill import on_device
+from latentmill import device_locks, on_device
 from latentmill.config import NamedEncoder
 from latentmill.contract import Contract
+from latentmill.cores import cores
+from latentmill.device_locks import DevicesBusy
 from latentmill.errors import Crash, MachineFault, RowError
 from latentmill.member import Part
 from latentmill.progress import Progress
@@ -56,7 +59,8 @@ class Devices:
         self._queue = deque[_Job]()
         self._most_rows, self._calm = math.inf, 0
         self._workers: list[Worker] = []
-        self._unstarted: deque[str] = deque()
+        self._unstarted: dict[str, str | None] = {}  # with their cards
+        self._locks: list[int] = []
         self._arrived = 0
         self._loaded: list[_Device] = []
         self._fault: BaseException | None = None
@@ -88,22 +92,36 @@ class Devices:
         self._fail(MachineFault("the run was stopped"))
         for worker in list(self._workers):
             worker.close()
+        while self._locks:
+            os.close(self._locks.pop())
 
     def _start_first(self, worker: Worker) -> None:
         """Only a worker has torch, so the first one finds out which devices there are."""
-        first, *others = worker.call(on_device.choose, self._setting)
+        cards = worker.call(on_device.choose, self._setting)
         download(self._encoder.encoder.recipe().weights, self._progress)
         with self._changed:
-            self._unstarted.extend(others)
+            self._unstarted = dict(cards)
+            if not (first := self._lock_one()):
+                raise DevicesBusy(filter(None, cards.values()))
             self._start_more()
         self._load(worker, first)
 
     def _start_more(self) -> None:
-        while self._unstarted and len(self._workers) < self._arrived and not self._fault:
-            self._in_background(partial(self._load, self._new_worker(), self._unstarted.popleft()))
+        """A card that another run had is taken up once that lets it go."""
+        while len(self._workers) < self._arrived and (name := self._lock_one()):
+            self._in_background(partial(self._load, self._new_worker(), name))
+
+    def _lock_one(self) -> str | None:
+        for name, card in () if self._fault else self._unstarted.items():
+            if not card or (held := device_locks.lock(card)) is not None:
+                self._locks += [held] if card and held is not None else []
+                del self._unstarted[name]
+                return name
+        return None
 
     def _new_worker(self) -> Worker:
-        self._workers.append(Worker("device", self._patience, _LANES))
+        allowance = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(cores())}
+        self._workers.append(Worker("device", self._patience, _LANES, allowance if cores() != os.cpu_count() else {}))
         return self._workers[-1]
 
     def _load(self, worker: Worker, name: str) -> None:

@@ -50,7 +50,7 @@ class Fetcher:
     def __init__(self, media: MediaRoot, scratch: Scratch) -> None:
         self._media, self._scratch = media, scratch
         self._room = min(scratch.max_bytes, shutil.disk_usage(scratch.folder).free) / 2
-        self._lock, self._stopped = threading.RLock(), False
+        self._lock, self.stopped = threading.RLock(), False
         self._wanted = Counter[Item]()  # by rows that have not set out
         self._in_use = Counter[Item]()
         self._held: dict[Item, _Copy] = {}  # counted against the room
@@ -124,7 +124,7 @@ class Fetcher:
 
     def stop(self) -> None:
         """Rows that are fetching get a `MachineFault`."""
-        self._stopped = True
+        self.stopped = True
 
     def close(self) -> None:
         with self._lock:
@@ -175,7 +175,7 @@ class Fetcher:
         try:
             with file:
                 for chunk in chunks:
-                    if self._stopped:
+                    if self.stopped:
                         raise MachineFault("the run was stopped")
                     file.write(chunk)
         except BaseException:

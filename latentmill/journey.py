@@ -15,6 +15,7 @@ from latentmill.devices import Encoded
 from latentmill.errors import Crash, MissingMedia, RowError
 from latentmill.fetch import Fetcher
 from latentmill.files import File
+from latentmill.helping import Helped, RowLease
 from latentmill.isolation import isolated
 from latentmill.manifest import Outcome
 from latentmill.member import Member, Part
@@ -41,38 +42,47 @@ class Journey:
     fetcher: Fetcher
     deadline: float
 
-    def __call__(self, task: Task, reserved: ExitStack) -> Arrival:
-        files: dict[str, File] = {}
+    def __call__(self, task: Task, reserved: ExitStack, lease: RowLease) -> Arrival:
+        files, arrival = dict[str, File](), Arrival(None)
         try:
-            identity = self.planner.identify(task, files, self.fetcher.sha256)
-            before = replace(
-                task.before, kind=None, message=None, attempts=None, retry_at=None, files=[*files.values()]
-            )
-            if member_key(before.parts) == identity.key and self.planner.folder.has_member(identity.key):
-                return Arrival(replace(before, member=identity.key), media_gone=identity.media_gone)
-            # A part that needs neither the model nor a file costs less to make than to read from another member.
-            costly = [name for name, inputs in identity.inputs.items() if inputs.needs_model or inputs.files]
-            with self.shelf.claim(identity.digests[name] for name in costly or identity.inputs) as release:
-                if member := self.shelf.adopt(identity.key):
-                    return Arrival(_done(identity, member), media_gone=identity.media_gone)
-                parts = self.shelf.parts(identity.digests, costly)
-                release(identity.digests[name] for name in parts)
-                return self._make(task, identity, parts, reserved) or Arrival(replace(task.before, files=before.files))
+            if lease.take():
+                arrival = self._travel(task, self.planner.identify(task, files, self.fetcher.sha256), reserved, lease)
         except RowError as error:
-            return Arrival(self._failed(task, list(files.values()), error))
+            arrival = Arrival(self._failed(task, list(files.values()), error))
         except Refused as refusal:
             if refusal.address.startswith(self.planner.set.storage.locate(self.planner.set.path) + "/"):
                 raise
-            return Arrival(None, refusal=refusal)
+            arrival = Arrival(None, refusal=refusal)
         finally:
             reserved.close()
+        lease.end(encoded=bool(arrival.used_model and arrival.outcome and arrival.outcome.member))
+        return arrival
 
-    def _make(self, task: Task, identity: Identity, parts: dict[str, Part], reserved: ExitStack) -> Arrival | None:
+    def _travel(self, task: Task, identity: Identity, reserved: ExitStack, lease: RowLease) -> Arrival:
+        before = replace(task.before, files=[*identity.files.values()])
+        if member_key(before.parts) == identity.key and self.planner.folder.has_member(identity.key):
+            again = replace(before, member=identity.key, kind=None, message=None, attempts=None, retry_at=None)
+            return Arrival(again, media_gone=identity.media_gone)
+        # A part that needs neither the model nor a file costs less to make than to read from another member.
+        costly = [name for name, inputs in identity.inputs.items() if inputs.needs_model or inputs.files]
+        with self.shelf.claim(identity.digests[name] for name in costly or identity.inputs) as release:
+            while not (member := self.shelf.adopt(identity.key)):
+                parts = self.shelf.parts(identity.digests, costly)
+                release(identity.digests[name] for name in parts)
+                try:
+                    return self._make(task, identity, parts, reserved, lease) or Arrival(before)
+                except Helped:
+                    lease.wait(lambda: self.fetcher.stopped or self.planner.folder.has_member(identity.key))
+        return Arrival(_done(identity, member), media_gone=identity.media_gone)
+
+    def _make(
+        self, task: Task, identity: Identity, parts: dict[str, Part], reserved: ExitStack, lease: RowLease
+    ) -> Arrival | None:
         """Prepare, encode and store whichever parts the store did not have. None if the run's time is up."""
         encoded, thumbnails = None, []
         first = {digest: name for name, digest in reversed([*identity.digests.items()]) if name not in parts}
         if missing := [name for name in identity.inputs if name in first.values()]:
-            attempt = partial(self._at_the_workers, task, identity, missing, reserved)
+            attempt = partial(self._at_the_workers, task, identity, missing, reserved, lease)
             if not (made := isolated(self.crew.turns, attempt, self.crew.prove)):
                 return None
             ready, encoded = made
@@ -91,11 +101,18 @@ class Journey:
         return Arrival(_done(identity, member, encoded.seconds if encoded else None), bool(encoded), False, thumbnails)
 
     def _at_the_workers(
-        self, task: Task, identity: Identity, missing: list[str], reserved: ExitStack, crash: Crash | None
+        self,
+        task: Task,
+        identity: Identity,
+        missing: list[str],
+        reserved: ExitStack,
+        lease: RowLease,
+        crash: Crash | None,
     ) -> tuple[Ready, Encoded | None] | None:
         """A trial is seen through however late it is, or one row that hangs could use up every run."""
         if time.monotonic() >= self.deadline and not crash:
             return None
+        lease.ask()
         read, device = identity.read_by(missing), crash.device if crash else None
         with ExitStack() as in_scratch:
             with reserved, self.planner.media.unchanged([*read.values()]), self.fetcher.local(read) as paths:

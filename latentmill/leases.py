@@ -4,12 +4,14 @@ import json
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from uuid import uuid4
 
 from latentmill import heartbeat
+from latentmill.ahead import ahead
 from latentmill.errors import MachineFault
 from latentmill.heartbeat import Heartbeat, beating
 from latentmill.progress import Progress
@@ -52,13 +54,21 @@ class Leases:
 
         Each side writes its own lease before it looks for the other's, so `gc` and a run cannot miss each other.
         """
-        with self._lock:
-            if not (holder := self._write(name)):
-                self._held.add(name)
-                rivals = self._storage.list(self._folder) if name == ALL else [ALL]
-                if holder := next(filter(None, map(self.holder, rivals)), None):
-                    self.release(name)
-            return holder
+        if not (holder := self.grab(name)):
+            rivals = self._storage.list(self._folder) if name == ALL else [ALL]
+            if holder := next(filter(None, map(self.holder, rivals)), None):
+                self.release(name)
+        return holder
+
+    def grab(self, name: str) -> Heartbeat | None:
+        """The same without a look for `gc`, for what lies within a lease that someone has taken."""
+        if not (holder := self._write(name)):
+            self._held.add(name)
+        return holder
+
+    def exists(self, name: str) -> bool:
+        """Even if it has expired."""
+        return self._storage.stat(f"{self._folder}/{name}") is not None
 
     def wait(self, name: str, progress: Progress, take: bool) -> None:
         """Until it is ours, or just until it is free."""
@@ -68,11 +78,22 @@ class Leases:
             while look(name):
                 time.sleep(POLL)
 
-    def release(self, name: str) -> None:
+    def release(self, name: str) -> bool:
+        """Whether it was ours."""
         with self._lock:
-            if name in self._held and not self.holder(name):
-                self._storage.delete(f"{self._folder}/{name}")
+            held = name in self._held
             self._held.discard(name)
+        if held and not self.holder(name):
+            self._storage.delete(f"{self._folder}/{name}")
+        return held
+
+    def abandon(self, name: str) -> None:
+        """Leave it to expire."""
+        self._held.discard(name)
+
+    def clear(self, folder: str) -> None:
+        names = [f"{self._folder}/{folder}/{name}" for name in self._storage.list(f"{self._folder}/{folder}")]
+        deque(ahead(self._storage.delete, names), 0)
 
     def _look(self, name: str) -> tuple[Heartbeat | None, str | None]:
         if not (blob := self._storage.read(f"{self._folder}/{name}")):

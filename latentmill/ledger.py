@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latentmill.devices import Devices
+from latentmill.crew import Crew
 from latentmill.dropped import note_dropped
 from latentmill.journey import Arrival
-from latentmill.manifest import Manifest, Outcome
+from latentmill.manifest import Manifest, Outcome, shard_name
 from latentmill.merge import merge, was_begun_again
 from latentmill.plan import Planner, Task
 from latentmill.sheet import SHEET_ROWS, contact_sheet
@@ -29,19 +29,28 @@ class Report:
     sheet: bytes | None  # a PNG of the first rows that the encoder saw
     sheet_ids: Sequence[str]
 
+    @property
+    def counts(self) -> dict[str, int]:
+        summary = self.manifest.summary
+        counts = {"rows": summary.rows, "encoded": self.encoded, "reused": summary.done - self.encoded}
+        return counts | {"failed": summary.failed, "pending": summary.pending, "media_gone": self.media_gone}
+
 
 class Ledger:
-    def __init__(self, planner: Planner, number: int, devices: Devices) -> None:
-        self.number, self._planner, self._devices = number, planner, devices
-        self._began, self._busy_before = time.monotonic(), devices.busy_seconds
+    def __init__(self, planner: Planner, number: int, crew: Crew) -> None:
+        self.number, self._planner, self._crew = number, planner, crew
+        self._began, self._busy_before = time.monotonic(), crew.devices.busy_seconds
         self._encoded, self._pictures = 0, dict[str, Sequence[np.ndarray]]()
+        self.name = shard_name(number, planner.asset.settings.shards)
         self.in_flight = 0
+        self.helping = False  # another run holds it, and saves it
         self._start(planner.stored(number))
 
     def _start(self, stored: Manifest | None) -> None:
         self._stored = stored  # as this run last read or wrote it
         self.plan, self._outcomes = self._planner.plan(self.number, stored), dict[int, Outcome]()
         self._media_gone = self.plan.media_gone
+        self.reused_in_a_row = 0
         self.contested = False  # another run has saved it meanwhile
 
     def refresh(self) -> None:
@@ -54,6 +63,7 @@ class Ledger:
         if not arrival.outcome:
             return
         self._outcomes[task.position] = arrival.outcome
+        self.reused_in_a_row = 0 if arrival.used_model else self.reused_in_a_row + 1
         self._encoded += arrival.used_model and not arrival.outcome.kind
         self._media_gone += arrival.media_gone
         if arrival.thumbnails and len(self._pictures) < SHEET_ROWS:
@@ -80,7 +90,7 @@ class Ledger:
         return manifest
 
     def report(self, manifest: Manifest) -> Report:
-        seconds, busy = time.monotonic() - self._began, self._devices.busy_seconds - self._busy_before
+        seconds, busy = time.monotonic() - self._began, self._crew.devices.busy_seconds - self._busy_before
         return Report(
             self.number,
             self._planner.contract.id,
@@ -88,7 +98,7 @@ class Ledger:
             min(self._encoded, manifest.summary.done),  # a later list may lack some
             self._media_gone,
             seconds,
-            min(1.0, busy / seconds / max(1, len(self._devices))),
+            min(1.0, busy / seconds / max(1, len(self._crew.devices))),
             contact_sheet(list(self._pictures.values())) if self._pictures else None,
             list(self._pictures),
         )

@@ -5,31 +5,34 @@ Only the calling thread touches manifests and yields reports.
 
 import math
 import time
-from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from latentmill.ahead import TRANSFERS
+from latentmill.archives.names import compressed_tar
 from latentmill.config import Asset
 from latentmill.crew import Crew
+from latentmill.device_locks import DevicesBusy
 from latentmill.errors import MachineFault
-from latentmill.fetch import Fetcher
-from latentmill.heartbeat import Heartbeat
+from latentmill.fetch import Fetcher, Item
+from latentmill.helping import RowLease, end_help
 from latentmill.journey import Arrival, Journey
 from latentmill.leases import ALL, POLL, Leases
 from latentmill.ledger import Ledger, Report
 from latentmill.lists.versions import read_list
-from latentmill.manifest import shard_name
-from latentmill.plan import Planner, Task
+from latentmill.manifest import Manifest
+from latentmill.plan import Planner, Reason, Task
 from latentmill.progress import Progress
+from latentmill.rota import Rota
 from latentmill.shelf import Shelf
 from latentmill.status import read_status
 from latentmill.store import Store
 
 SAVE_EVERY = 60.0  # seconds
 _LAST_WRITES = 5.0  # seconds that a run which must stop gives to members on their way to the store
+_MET = 16  # rows in a row that needed no model, by which a helper knows that it has met the holder
 _MAX_THREADS = 4096  # the crew's appetite is the real bound
 
 
@@ -41,6 +44,7 @@ class RunOptions:
     allow_shrink: bool = False
     changes_only: bool = False  # look at new, changed and due rows, and confirm no other row's media or member
     unattended: bool = False  # begin no contract that replaces another
+    helps: bool = True  # with shards that other runs hold, once none is free
 
 
 class Mill:
@@ -63,23 +67,40 @@ class Mill:
             asset, contract, self._set, samples, latest.begun, options.retry_failed, options.changes_only
         )
         self._shelf = Shelf(store, self._planner.folder)
+        self._rota = Rota(
+            asset.settings.shards,
+            self._leases,
+            lambda number: Ledger(self._planner, number, crew),
+            lambda text: progress.say(f"{asset}: {text}"),
+            options.helps,
+        )
 
-        self._waiting = deque[int]()
-        self._held_up: dict[int, Ledger | None] = {}  # shards that another run had when their turn came
         self._open: list[Ledger] = []
         self._refusal: MachineFault | None = None
         self._in_flight: dict[Future[Arrival], tuple[Ledger, Task]] = {}
         self._used_model = self._arrived = self._rows = self._rows_planned = self._tasks_planned = 0
-        self._saved, self._next_look = time.monotonic(), 0.0
+        self._saved = time.monotonic()
 
     def run(self, shards: Sequence[int]) -> Generator[Report, None, None]:
-        """Report each shard as it ends. Rows of the next shard set out while the last one's arrive."""
+        """Report each shard as it ends."""
+        encoder = self._asset.encoder.name
         if self._options.changes_only:
-            shards = sorted(
-                set(shards) & set(read_status(self._set, self._asset.encoder.name).wanting(self._planner.media.id))
-            )
-        self._waiting += shards
+            shards = sorted(set(shards) & set(read_status(self._set, encoder).wanting(self._planner.media.id)))
+        self._rota.add(shards)
         self._rows = sum(self._planner.samples.version.sizes[number] for number in shards)
+        while self._rota:
+            try:
+                yield from self._grind()
+            except DevicesBusy as busy:
+                self._wait_for_a_device(busy)
+        if self._refusal:
+            raise self._refusal
+        status = read_status(self._set, encoder)
+        if status.latest and status.awaits_readers:
+            self._set.asset(encoder).complete(status.latest)
+
+    def _grind(self) -> Iterator[Report]:
+        """Rows of the next shard set out while the last one's arrive."""
         self._crew.start(self._planner.contract)
         with (
             closing(Fetcher(self._planner.media, self._crew.scratch)) as fetcher,
@@ -88,67 +109,68 @@ class Mill:
         ):
             journey = Journey(self._planner, self._shelf, self._crew, fetcher, self._deadline)
             try:
-                while self._waiting or self._open:
-                    if shard := self._open_next():
+                while self._rota or self._open:
+                    if shard := self._rota.next(self._must_stop()):
                         yield from self._deal(shard, journey, threads)
-                    yield from self._collect(timeout=0 if shard else POLL)
+                    yield from self._collect(timeout=0 if shard else POLL / 5)
             except BaseException:
                 fetcher.stop()
                 self._crew.close()
                 self._save_what_is_finished()
                 raise
-        if self._refusal:
-            raise self._refusal
-        status = read_status(self._set, self._asset.encoder.name)
-        if status.latest and status.awaits_readers:
-            self._set.asset(self._asset.encoder.name).complete(status.latest)
 
-    def _open_next(self) -> Ledger | None:
-        """The first shard that no other run holds. Each is planned in its turn, so memory follows a shard."""
-        for _ in range(len(self._waiting) if time.monotonic() >= self._next_look else 0):
-            number = self._waiting.popleft()
-            lease = shard_name(number, self._asset.settings.shards)
-            # A run that will take no more rows needs no lease, and nor does a shard without work.
-            if self._must_stop() or not (holder := self._in_the_way(number, lease)):
-                shard = self._held_up.get(number) or Ledger(self._planner, number, self._crew.devices)
-                needs_lease = (shard.contested or len(shard.plan.positions)) and not self._must_stop()
-                if not needs_lease or not (holder := self._leases.take(lease)):
-                    if needs_lease or shard.contested:
-                        shard.refresh()
-                    self._rows_planned += len(shard.plan.manifest.table)
-                    self._tasks_planned += len(shard.plan.positions)
-                    self._open.append(shard)
-                    return shard
-            if number not in self._held_up:
-                self._progress.say(f"{self._asset}: {holder} holds shard {lease}, so that waits")
-                self._held_up[number] = None
-            self._waiting.append(number)
-        if time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + POLL
-        return None
-
-    def _in_the_way(self, number: int, lease: str) -> Heartbeat | None:
-        return self._leases.holder(lease) or (self._leases.holder(ALL) if number in self._held_up else None)
+    def _wait_for_a_device(self, busy: DevicesBusy) -> None:
+        """Without leases, or a run that has the devices could be waiting for this one's shards."""
+        self._progress.say(f"{self._asset}: {busy}, so it waits for one")
+        while self._open:
+            self._rota.again(self._open.pop())
+        self._in_flight.clear()
+        while not busy.has_passed() and not self._must_stop():
+            time.sleep(POLL)
 
     def _deal(self, shard: Ledger, journey: Journey, threads: ThreadPoolExecutor) -> Iterator[Report]:
         fetcher = journey.fetcher
+        self._open.append(shard)
         shard.in_flight += 1  # keeps it open until its last row has set out
-        for task, needs in fetcher.line_up(() if self._must_stop() else shard.plan.tasks(), self._planner.paths):
-            while self._in_flight and not (self._has_room() and fetcher.has_room(needs)):
+        for task, needs in self._line_up(shard, fetcher):
+            while self._in_flight and not (self._has_room(shard) and fetcher.has_room(needs)):
                 yield from self._collect(timeout=POLL)
             if self._must_stop():
                 break
-            self._in_flight[threads.submit(journey, task, fetcher.reserve(needs))] = shard, task
+            lease = RowLease.of(self._leases, shard.name, self._planner.contract.id, task.row.id, shard.helping)
+            self._in_flight[threads.submit(journey, task, fetcher.reserve(needs), lease)] = shard, task
             shard.in_flight += 1
         shard.in_flight -= 1
+
+    def _line_up(self, shard: Ledger, fetcher: Fetcher) -> Iterator[tuple[Task, list[Item]]]:
+        """A helper leaves a compressed tar to the one machine that reads it. It stops where it meets the holder."""
+        paths, tasks = self._planner.paths, iter(()) if self._must_stop() else shard.plan.tasks()
+        if not shard.helping:
+            self._rows_planned += len(shard.plan.manifest.table)
+            self._tasks_planned += len(shard.plan.positions)
+            yield from fetcher.line_up(tasks, paths)
+            return
+        tasks = (task for task in tasks if task.reason != Reason.RETRY and not any(map(compressed_tar, paths(task))))
+        looked = time.monotonic()
+        for entry in reversed(list(fetcher.line_up(tasks, paths))):
+            if time.monotonic() > looked + POLL:
+                looked = time.monotonic()
+                if not self._leases.holder(shard.name):
+                    return
+            if shard.reused_in_a_row >= _MET:
+                return
+            yield entry
 
     def _must_stop(self) -> bool:
         return self._used_model >= self._limit or time.monotonic() >= self._deadline
 
-    def _has_room(self) -> bool:
-        """Any row in flight may turn out to need the model, so it counts against the limit until it arrives."""
-        flying = len(self._in_flight)
-        return flying < self._crew.appetite + TRANSFERS and self._used_model + flying < self._limit
+    def _has_room(self, shard: Ledger) -> bool:
+        """Any row in flight may turn out to need the model, so it counts against the limit until it arrives.
+
+        A helper fetches little ahead, since nobody else can take a row that it has.
+        """
+        flying, ahead = len(self._in_flight), 1 if shard.helping else TRANSFERS
+        return flying < self._crew.appetite + ahead and self._used_model + flying < self._limit
 
     def _collect(self, timeout: float) -> Iterator[Report]:
         if not self._in_flight:
@@ -157,30 +179,36 @@ class Mill:
             self._record(future)
         if self._tasks_planned:
             expected = round(self._tasks_planned * max(1, self._rows / self._rows_planned))
-            self._progress.show(str(self._asset), self._arrived, expected)
+            self._progress.show(str(self._asset), min(self._arrived, expected), expected)
         for shard in [shard for shard in self._open if not shard.in_flight]:
-            manifest = shard.save()
-            self._leases.release(shard_name(shard.number, self._asset.settings.shards))
+            manifest = None if shard.helping else self._close(shard)
             self._open.remove(shard)
-            if shard.contested and manifest.summary.pending and not self._must_stop():  # rows of a later list
-                self._held_up[shard.number] = shard
-                self._waiting.append(shard.number)
+            # After a merge, it may have rows of a later list.
+            if not manifest or (shard.contested and manifest.summary.pending and not self._must_stop()):
+                self._rota.again(shard)
             else:
                 yield shard.report(manifest)
         if time.monotonic() > self._saved + SAVE_EVERY:
             self._save_open_shards()
+
+    def _close(self, shard: Ledger) -> Manifest:
+        manifest = shard.save()
+        if self._leases.release(shard.name):
+            end_help(self._leases, shard.name)
+        return manifest
 
     def _record(self, future: Future[Arrival]) -> None:
         arrival = future.result()
         shard, task = self._in_flight.pop(future)
         shard.record(task, arrival)
         self._used_model += arrival.used_model
-        self._arrived += 1
+        self._arrived += not shard.helping
         self._refusal = self._refusal or arrival.refusal
 
     def _save_open_shards(self) -> None:
         for shard in self._open:
-            shard.save()
+            if not shard.helping:
+                shard.save()
         self._saved = time.monotonic()
 
     def _save_what_is_finished(self) -> None:

@@ -66,18 +66,18 @@ def _import_torch() -> None:
     gc.enable()
 
 
-def choose(names: Sequence[str]) -> list[str]:
-    """The devices that the `devices` setting means on this machine."""
+def choose(names: Sequence[str]) -> dict[str, str | None]:
+    """The devices that the `devices` setting means on this machine, each with its card's UUID."""
     _import_torch()
     import torch
 
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if list(names) == ["auto"]:
-        return gpus or ["cpu"]
+        names = gpus or ["cpu"]
     for name in names:
         if name not in (*gpus, "cpu"):
             raise UsageError(f"`devices` names {name}, but torch sees {', '.join(gpus) or 'no GPU'} here; use `auto`")
-    return list(names)
+    return {name: str(torch.cuda.get_device_properties(name).uuid) if name in gpus else None for name in names}
 
 
 def load(encoder: Encoder, name: str) -> tuple[int, dict[str, str]]:

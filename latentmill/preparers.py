@@ -1,6 +1,5 @@
 """The CPU workers that decode and resize."""
 
-import os
 import queue
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from latentmill.cores import cores
 from latentmill.encoder import Encoder
 from latentmill.errors import Crash, MachineFault
 from latentmill.member import Part
@@ -86,10 +86,6 @@ class Preparers:
         worker.close()
         with self._lock:
             self._workers.remove(worker)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _prepare(encoder: Encoder, row: Row, files: Mapping[str, Path], parts: Collection[str], folder: Path) -> Ready:

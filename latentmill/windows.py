@@ -12,6 +12,7 @@ import pyarrow as pa
 from latentmill.ahead import ahead
 from latentmill.archives.names import split
 from latentmill.config import Asset, Config
+from latentmill.cores import cores
 from latentmill.errors import BadRow, RowError
 from latentmill.fetch import Fetcher
 from latentmill.files import File
@@ -19,7 +20,6 @@ from latentmill.lists.versions import SampleList, read_list
 from latentmill.manifest import lines, listed_row
 from latentmill.media import open_clip
 from latentmill.media_root import MediaRoot, not_there
-from latentmill.preparers import cores
 from latentmill.progress import Progress
 from latentmill.rows import Row, is_absolute, place
 from latentmill.sampling import CanonicalSampler, IndexRow, ReaderIdentity, SamplingConfig

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from latentmill.config import VARIABLE, config_path, load_config
+from latentmill.config import VARIABLE, config_path
 from latentmill.errors import UsageError
 
 
@@ -20,13 +20,13 @@ def _load() -> dg.Definitions:
                 f"{spec.origin} hides latentmill's `{name}` package; use `latentmill run` or `latentmill ui`, "
                 "or give Dagster an empty --working-directory"
             )
-    from encoders import registry
-    from orchestration.build import build_definitions
+    from orchestration.build import ON_THIS_MACHINE, build_definitions
+    from orchestration.liveness import with_heartbeat
 
     if not os.environ.get(VARIABLE) and not config_path().exists():
         print(f"There is no {config_path()}, so no assets; `latentmill init PATH` writes one.", file=sys.stderr)
         return dg.Definitions()
-    return build_definitions(load_config(config_path(), registry()))
+    return dg.Definitions.merge(build_definitions(), dg.Definitions(executor=with_heartbeat(ON_THIS_MACHINE)))
 
 
 defs = _load()

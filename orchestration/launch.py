@@ -1,11 +1,8 @@
 """Materializing assets in this process, as `latentmill run` does."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import asdict, dataclass, field, replace
-from itertools import groupby
+from dataclasses import asdict
 from typing import Any
 from uuid import uuid4
 
@@ -18,54 +15,37 @@ from latentmill.crew import Crew
 from latentmill.export import Exported
 from latentmill.mill import RunOptions
 from latentmill.progress import Progress
-from latentmill.status import read_status
-from latentmill.store import Store
 from latentmill.watch import ranges
-from orchestration.build import build_definitions
+from orchestration.build import define
 from orchestration.instance import dagster_home
 from orchestration.liveness import fail_dead_runs, heartbeat_tag, keeping_alive
-from resources import encoder_key
+from orchestration.results import COUNTS, Result, in_turn
+from resources import PROGRESS, encoder_key
 
-COUNTS = ("rows", "encoded", "reused", "failed", "pending", "media_gone")
 # Dagster would otherwise redirect standard output and error through `tee`, under the progress bar.
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-@dataclass
-class Result:
-    """What the runs of one asset came to, or the run of one of its exports."""
-
-    asset: Asset
-    export: NamedExport | None = None
-    exported: Exported | None = None  # None if it has to wait for the asset
-    counts: Counter[str] = field(default_factory=Counter)
-    blocked: bool = False
-    error: str | None = None
-    usage: bool = False  # the error is in the configuration
-
-
 def materialize(config: Config, assets: Sequence[Asset], options: RunOptions, progress: Progress) -> Iterator[Result]:
-    """One encoder after another, each loaded at most once for all its sets and ranges. Then the exports."""
-    home, started, succeeded = dagster_home(config), time.monotonic(), []
+    def encode(asset: Asset, crew: Crew) -> Result:
+        lent = {PROGRESS: progress, encoder_key(asset): crew}
+        return _materialize(define(config, lent=lent), instance, asset, options, started)
+
+    def export(asset: Asset, named: NamedExport) -> Result:
+        return _export(define(config, lent={PROGRESS: progress}), instance, asset, named)
+
+    home, started = dagster_home(config), time.monotonic()
     with dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": _NO_CAPTURE}) as instance:
         fail_dead_runs(instance)
-        for name, group in groupby(assets, key=lambda asset: asset.encoder.name):
-            with closing(Crew(config, config.encoders[name], progress)) as crew:
-                definitions = build_definitions(config, lent={"progress": progress, encoder_key(name): crew})
-                for asset in group:
-                    yield (result := _materialize(definitions, instance, asset, options, started))
-                    succeeded += [] if result.error else [asset]
-        for asset in succeeded:
-            for named in asset.exports:
-                status = read_status(Store.at(config.store).set(asset.set), asset.encoder.name)
-                yield (
-                    _export(definitions, instance, asset, named) if status.state == "complete" else Result(asset, named)
-                )
+        yield from in_turn(config, assets, progress, encode, export)
 
 
 def _export(definitions: dg.Definitions, instance: dg.DagsterInstance, asset: Asset, named: NamedExport) -> Result:
-    run, result = _execute(definitions, instance, export_key(asset, named), {}, {}), Result(asset, named)
+    run, result = (
+        _execute(definitions, instance, export_key(asset, named), {}, asset.settings.run_tags),
+        Result(asset, named),
+    )
     for event in run.get_asset_materialization_events():
         metadata = event.step_materialization_data.materialization.metadata
         values: dict[str, Any] = {name: entry.value for name, entry in metadata.items()}
@@ -79,13 +59,13 @@ def _materialize(
 ) -> Result:
     shards, result = asset.settings.shards, Result(asset)
     for span in ranges(asset, range(shards)):
-        left = options
-        if options.limit is not None:
-            left = replace(left, limit=options.limit - result.counts["encoded"])
-        if options.max_seconds is not None:
-            left = replace(left, max_seconds=max(0.0, options.max_seconds - (time.monotonic() - started)))
-        ops = {op_name(asset): {"config": asdict(left)}}
-        _take_in(_execute(definitions, instance, encoded_key(asset), ops, range_tags(span, shards)), result)
+        ops = {op_name(asset): {"config": asdict(result.left(options, started))}}
+        _take_in(
+            _execute(
+                definitions, instance, encoded_key(asset), ops, asset.settings.run_tags | range_tags(span, shards)
+            ),
+            result,
+        )
         if result.error:
             break
     return result
@@ -110,18 +90,10 @@ def _execute(
 
 
 def _take_in(run: dg.ExecuteInProcessResult, result: Result) -> None:
-    # A retried step reports a shard again, and then calls reused what its first try encoded.
-    shards: dict[str | None, dict[str, Any]] = {}
     for event in run.get_asset_materialization_events():
         report = event.step_materialization_data.materialization
         counts: dict[str, Any] = {name: report.metadata[name].value for name in COUNTS}
-        earlier = min(shards.get(report.partition, {}).get("encoded", 0), counts["reused"])
-        shards[report.partition] = counts | {
-            "encoded": counts["encoded"] + earlier,
-            "reused": counts["reused"] - earlier,
-        }
-    for counts in shards.values():
-        result.counts.update(counts)
+        result.add(report.partition, counts)
     result.blocked = any(evaluation.blocking for evaluation in run.get_asset_check_evaluations())
     if not result.blocked:
         _take_in_failure(run, result)

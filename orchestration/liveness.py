@@ -59,7 +59,9 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> list[str]:
             why = f"Its {beat} is gone." if beat.gone else None
         else:
             late = time.time() - record.update_timestamp.timestamp() > _TO_START
-            ours = OURS in run.tags or (run.run_op_concurrency and POOL in (run.run_op_concurrency.all_pools or ()))
+            # Once it has started on a team's own executor, a run has no heartbeat, and their launcher watches it.
+            encodes = run.run_op_concurrency and POOL in (run.run_op_concurrency.all_pools or ())
+            ours = OURS in run.tags or (encodes and run.status == dg.DagsterRunStatus.STARTING)
             why = "It never began to work." if late and ours else None
         if why and (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:
             instance.report_run_failed(run, f"{why} Finished rows are kept, and the next run goes on from there.")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -30,13 +31,14 @@ def job_name(asset: Asset, named: NamedExport | None = None) -> str:
     return plain(f"{op_name(asset)}__{named.format}__export" if named else f"{op_name(asset)}__encode")
 
 
-def define_jobs(config: Config) -> Jobs:
+def define_jobs(config: Config, executor: dg.ExecutorDefinition) -> Jobs:
     """One for each asset and each export."""
     return {
         job_name(asset, named): dg.define_asset_job(
             job_name(asset, named),
             dg.AssetSelection.assets(export_key(asset, named) if named else encoded_key(asset)),
-            run_tags={"dagster/priority": str(asset.settings.priority)},
+            run_tags={"dagster/priority": str(asset.settings.priority), **asset.settings.run_tags},
+            executor_def=executor,
         )
         for asset in config.assets
         for named in (None, *asset.exports)
@@ -67,7 +69,7 @@ def as_they_are_now(config: Config, loaded: Sequence[Asset]) -> tuple[Store, lis
             raise UsageError(
                 f"{asset} has changed in {config.path}; reload the definitions, or restart `latentmill ui`"
             )
-    return Store.at(now.store), [assets[str(asset)] for asset in loaded]
+    return Store.at(now.store), [replace(assets[str(asset)], prefix=asset.prefix) for asset in loaded]
 
 
 def unfinished_runs(instance: dg.DagsterInstance, key: dg.AssetKey, job: str) -> Iterator[dg.DagsterRun]:

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from assets.steps import plain
+from assets import op_name
 from latentmill.config import Asset, Config
 from latentmill.errors import UsageError
 from latentmill.watch import ranges
@@ -22,7 +22,7 @@ def schedule(config: Config, loaded: Asset, jobs: Jobs) -> dg.ScheduleDefinition
     try:
         return dg.schedule(
             loaded.settings.schedule or "",
-            name=plain(f"backfill__{loaded.set}__{loaded.encoder.name}"),
+            name=f"backfill__{op_name(loaded)}",
             execution_timezone="UTC",
             job=jobs[job_name(loaded)],
             default_status=dg.DefaultScheduleStatus.RUNNING,

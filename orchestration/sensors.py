@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 import dagster as dg
 
-from assets import export_key
+from assets import encoded_key, export_key
 from assets.steps import plain
 from latentmill.config import TICK, Asset, Config
 from latentmill.digest import digest
@@ -43,7 +43,7 @@ def sensors(config: Config, jobs: Jobs) -> Iterator[dg.SensorDefinition]:
 
 def _watch(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) -> dg.SensorDefinition:
     @dg.sensor(
-        name=plain(f"watch__{loaded[0].set}"),
+        name=plain("__".join(["watch", *loaded[0].prefix, loaded[0].set])),
         description=f"Encodes what is new, changed or due in {loaded[0].settings.samples}.",
         jobs=[jobs[job_name(asset)] for asset in loaded],
         minimum_interval_seconds=seconds,
@@ -65,7 +65,7 @@ def _watch(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) ->
             notes.append(f"{asset} {'has runs under way' if busy else f'is {status.state}'}")
             for span in ranges(asset, wanted, busy):
                 state = digest([stamp, root, asset.settings.max_failed_fraction, _state(status, span)])
-                task = f"{asset} {span[0]}-{span[-1]}"
+                task = f"{encoded_key(asset).to_user_string()} {span[0]}-{span[-1]}"
                 if tags := next_attempt(context.instance, task, state, until_success=False):
                     requests.append(encode_request(asset, span, tags, changes_only=True))
                 else:
@@ -79,7 +79,7 @@ def _watch(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) ->
 
 def _exports(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) -> dg.SensorDefinition:
     @dg.sensor(
-        name=plain(f"exports__{loaded[0].set}"),
+        name=plain("__".join(["exports", *loaded[0].prefix, loaded[0].set])),
         description="Starts each export once its encoder's asset is complete, and again when that has changed.",
         jobs=[jobs[job_name(asset, named)] for asset in loaded for named in asset.exports],
         minimum_interval_seconds=seconds,
@@ -91,7 +91,9 @@ def _exports(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) 
             status = read_status(store.set(asset.set), asset.encoder.name)
             for named in asset.exports if status.state == "complete" else ():
                 name, state = job_name(asset, named), digest([repr(named.options), _state(status, status.checked)])
-                tags = next_attempt(context.instance, f"{asset}/{named.format}", state, until_success=True)
+                tags = next_attempt(
+                    context.instance, export_key(asset, named).to_user_string(), state, until_success=True
+                )
                 if tags and not any(unfinished_runs(context.instance, export_key(asset, named), name)):
                     yield dg.RunRequest(job_name=name, tags=tags)
 

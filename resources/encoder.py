@@ -24,7 +24,3 @@ class EncoderResource(dg.ConfigurableResource[Crew]):
         config = load_config(Path(self.config_path), registry())
         with closing(Crew(config, config.encoders[self.name], self.progress)) as crew:
             yield crew
-
-
-def encoder_key(name: str) -> str:
-    return f"encoder_{name}".replace("-", "_")

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from latentmill import heartbeat, leases, mill
+from latentmill import heartbeat, helping, leases, mill, rota
 from latentmill.heartbeat import Heartbeat
 from latentmill.leases import Leases
 from latentmill.ledger import Ledger
@@ -22,7 +22,8 @@ pytestmark = pytest.mark.usefixtures("warm_workers")
 
 @pytest.fixture(autouse=True)
 def _quick_polls(monkeypatch):
-    monkeypatch.setattr(mill, "POLL", 0.05), monkeypatch.setattr(leases, "POLL", 0.05)
+    for module in (mill, leases, rota, helping):
+        monkeypatch.setattr(module, "POLL", 0.05)
 
 
 def leases_of(project):
@@ -52,7 +53,7 @@ def test_runs_side_by_side_encode_each_row_once_and_each_ends_with_all_finished(
     path = toy.save()
     monkeypatch.setattr(toy, "save", lambda: path)
     with ThreadPoolExecutor() as threads:
-        results = list(threads.map(lambda _: toy.mill(), range(2)))
+        results = list(threads.map(lambda _: toy.mill(helps=False), range(2)))
     assert sum(result["encoded"] for result in results) == len(diary(toy, "encode")) == 16
     assert [result["encoded"] + result["reused"] for result in results] == [16, 16]
     assert not [name for name in toy.blobs() if "leases" in name]
@@ -62,7 +63,7 @@ def test_a_held_shard_waits_until_its_lease_expires_while_free_ones_go_first(toy
     toy.list(*toy_rows(toy, 6))
     plant(toy, "000-of-002", machine="elsewhere", at=(expiry := time.time() + 2) - heartbeat.LASTS)
     assert toy.mill(max_seconds=0) == counts(pending=6)
-    assert toy.mill() == counts(encoded=6) and time.time() > expiry
+    assert toy.mill(helps=False) == counts(encoded=6) and time.time() > expiry
     free = set(Store.at(toy.store).set("walks").asset("enc").contracts()[0].manifest(1, 2).table["id"].to_pylist())
     assert {line["ids"][0] for line in diary(toy, "encode")[: len(free)]} == free
 

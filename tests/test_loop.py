@@ -13,9 +13,9 @@ import torch
 from safetensors import safe_open
 
 from latentmill import mill, on_device
+from latentmill.cores import cores
 from latentmill.crew import Crew
 from latentmill.ledger import Ledger
-from latentmill.preparers import cores
 from latentmill.progress import Progress
 from latentmill.rows import shard_of
 from latentmill.store import Store
@@ -124,7 +124,7 @@ def test_frames_in_flight_stay_within_the_scratch_budget(project):
 
 
 def two_cpus(names):
-    return ["cpu:0", "cpu:1"]
+    return {"cpu:0": None, "cpu:1": None}
 
 
 def test_devices_share_one_queue_and_each_loads_once(project, monkeypatch):

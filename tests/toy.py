@@ -61,7 +61,7 @@ class Toy:
             raise BadRow("half a file")
         self._misbehave("prepare", trouble)
         header = {"header": Part(meta={"target": row.target})} if "header" in parts else {}
-        return Prepared(arrays, (row.id, row.fields.get("text", ""), trouble), header)
+        return Prepared(arrays, (row.id, row.fields.get("text", ""), trouble, row.fields.get("cost", 1)), header)
 
     def load(self, device):
         self._note("load")
@@ -77,14 +77,14 @@ class Toy:
         if len(batch) > self.options.fits:
             raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
         for _ in range(10):
-            time.sleep(self.options.seconds / 10)
+            time.sleep(self.options.seconds * max(row.notes[3] for row in batch) / 10)
             still_working()
         results = [{name: self._part(name, row) for name in row.parts} for row in batch]
         self._note("encoded", ids=[row.notes[0] for row in batch])
         return results
 
     def _part(self, name, row):
-        _, text, trouble = row.notes
+        _, text, trouble, _ = row.notes
         self._misbehave("encode", trouble)
         if name == "text":
             return Part({"prompt": np.array(list(text.encode()), np.int64)}, {"text": text})
@@ -111,7 +111,7 @@ class Toy:
 
     def _note(self, what, **details):
         with self.options.diary.open("a") as diary:
-            diary.write(json.dumps({"what": what, "pid": os.getpid(), **details}) + "\n")
+            diary.write(json.dumps({"what": what, "pid": os.getpid(), "at": time.time(), **details}) + "\n")
 
 
 def use_toy(project, monkeypatch, **options):

@@ -108,11 +108,15 @@ def plan(target: str | None, as_json: bool, retry_failed: bool, allow_shrink: bo
     show_plan(_config(), target, as_json, retry_failed, allow_shrink)
 
 
-@_on_target
-@click.option("--limit", type=click.IntRange(0), metavar="N", help="Encode at most N rows of each asset.")
-@click.option("--max-seconds", type=click.FloatRange(0), metavar="N", help="Take no new row after N seconds.")
-@retry_option
-@shrink_option
+def _encoding(function: Callable[..., None]) -> click.Command:
+    limit = click.option("--limit", type=click.IntRange(0), metavar="N", help="Encode at most N rows of each asset.")
+    seconds = click.option(
+        "--max-seconds", type=click.FloatRange(0), metavar="N", help="Take no new row after N seconds."
+    )
+    return _on_target(limit(seconds(retry_option(shrink_option(function)))))
+
+
+@_encoding
 def run(target: str | None, as_json: bool, **options: Any) -> None:
     """Encode whatever is missing or stale, through Dagster."""
     config = _config()
@@ -120,8 +124,21 @@ def run(target: str | None, as_json: bool, **options: Any) -> None:
 
     from latentmill.mill import RunOptions
     from orchestration.cli.run import run_assets
+    from orchestration.launch import materialize
 
-    sys.exit(run_assets(config, assets, RunOptions(**options), as_json))
+    sys.exit(run_assets(materialize, config, assets, RunOptions(**options), as_json))
+
+
+@_encoding
+@click.option("--no-help", is_flag=True, help="Wait for shards that other jobs hold, and do not help with them.")
+def work(target: str | None, as_json: bool, no_help: bool, **options: Any) -> None:
+    """The same without Dagster, as one of any number of jobs on a store."""
+    from latentmill.mill import RunOptions
+    from orchestration import work as jobs
+    from orchestration.cli.run import run_assets
+
+    config = _config()
+    sys.exit(run_assets(jobs.work, config, config.select(target), RunOptions(**options, helps=not no_help), as_json))
 
 
 @_on_target

@@ -1,24 +1,27 @@
-"""latentmill run"""
+"""latentmill run, and latentmill work"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from latentmill.config import Asset, Config
 from latentmill.mill import RunOptions
+from latentmill.progress import Progress
 from orchestration.cli.export import show_export
 from orchestration.cli.terminal import Bars, complain, counted, show, show_json
-from orchestration.launch import COUNTS, Result, materialize
+from orchestration.results import COUNTS, Result
+
+Runner = Callable[[Config, Sequence[Asset], RunOptions, Progress], Iterator[Result]]
 
 
-def run_assets(config: Config, assets: Sequence[Asset], options: RunOptions, as_json: bool) -> int:
+def run_assets(runner: Runner, config: Config, assets: Sequence[Asset], options: RunOptions, as_json: bool) -> int:
     """The exit status. One asset's trouble does not stop the next."""
     bars, status = Bars(), 0
-    results = materialize(config, assets, options, bars)
+    results = runner(config, assets, options, bars)
     while True:
         try:
             with bars.live():
                 result = next(results, None)
         except KeyboardInterrupt:
-            bars.say("Stopped. Finished rows are kept, and `latentmill run` goes on from there.")
+            bars.say("Stopped. Finished rows are kept, and the next run goes on from there.")
             return 1
         if result is None:
             return status

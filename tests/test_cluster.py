@@ -1,0 +1,162 @@
+"""Many devices, many jobs, a team's own Dagster, and an encoder from another package."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import dagster as dg
+import numpy as np
+import pytest
+
+import orchestration
+from latentmill import device_locks, on_device
+from latentmill.cores import cores
+from latentmill.rows import shard_of
+from orchestration import work
+from tests.conftest import ROOT
+from tests.project import LATENTMILL, counts, wait_until
+from tests.test_leases import _quick_polls, leases_of  # noqa: F401
+from tests.toy import diary, toy_rows
+
+pytestmark = pytest.mark.usefixtures("warm_workers")
+
+
+def distinct(rows):
+    return [row | {"text": row["id"]} for row in rows]
+
+
+def times_encoded(toy):
+    return Counter(id for line in diary(toy, "encode") for id in line["ids"])
+
+
+def side_by_side(toy, monkeypatch, jobs, **options):
+    path = toy.save()
+    monkeypatch.setattr(toy, "save", lambda: path)
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(lambda _: toy.mill(**options), range(jobs)))
+
+
+def test_helpers_divide_a_held_shard_from_its_far_end(toy, anywhere, monkeypatch):
+    toy.options["seconds"], toy.set["shards"] = 0.05, 1
+    (toy.folder / "bad.bin").write_bytes(b"bad")
+    toy.list(*distinct(toy_rows(toy, 60)), {"id": "bad", "target": "bad.bin", "trouble": "rewrite and refuse"})
+    results = side_by_side(toy, monkeypatch, 3)
+    assert all(result["encoded"] > 0 and (result["failed"], result["pending"]) == (1, 0) for result in results)
+    assert times_encoded(toy).total() <= 60 + cores() + 3 and len(toy.open()) == 60
+    assert not [name for name in toy.blobs() if "leases" in name]
+
+
+def two_cards(names):
+    return {"cpu:0": "card-a", "cpu:1": "card-b"}
+
+
+def test_a_run_takes_only_free_cards_and_waits_for_one_without_a_lease(toy, monkeypatch):
+    monkeypatch.setattr(on_device, "choose", two_cards), monkeypatch.setenv(device_locks.VARIABLE, str(toy.folder))
+    toy.options["broken_device"] = "cpu:0"
+    toy.list(*distinct(toy_rows(toy, 6)))
+    first, second = map(device_locks.lock, two_cards(None).values())
+    said = threading.Event()
+    monkeypatch.setattr("latentmill.progress.Progress.say", lambda _, text: "waits for one" in text and said.set())
+    with ThreadPoolExecutor() as threads:
+        run = threads.submit(toy.mill)
+        assert said.wait(60) and not diary(toy, "load") and not [name for name in toy.blobs() if "leases" in name]
+        os.close(second)
+        assert run.result() == counts(encoded=6) and len(diary(toy, "load")) == 1
+    os.close(first)
+    os.close(device_locks.lock("card-b"))
+
+
+@pytest.mark.parametrize(
+    ("files", "most"),
+    [
+        ({"cpu.max": "max 100000", "pod/cpu.max": "50000 100000", "pod/job/cpu.max": "max 100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+def test_a_containers_cpu_quota_counts(tmp_path, files, most):
+    for name, text in (files | {"own": "0::/pod/job"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True), (tmp_path / name).write_text(f"{text}\n")
+    assert cores(tmp_path, tmp_path / "own") == (most or len(os.sched_getaffinity(0)))
+
+
+def test_work_retries_a_machines_fault_and_reports_as_run_does(toy, monkeypatch):
+    monkeypatch.setattr(work, "WAITS", (0,))
+    rows = toy_rows(toy, 3)
+    toy.list(*rows[:2], rows[2] | {"trouble": "fill the disk in prepare"}, "{")
+    result = toy.cli("work")
+    assert result.exit_code == 1 and result.stderr.count("No space left") == 2
+    (toy.folder / "diary.go").touch()
+    [result] = toy.json("work", "--no-help")
+    assert result["encoded"] + result["reused"] == 3 and result.keys() == toy.json("run")[0].keys()
+    toy.set["max_failed_fraction"] = 0
+    assert toy.json("work", status=1)[0]["blocked"]
+
+
+def test_work_writes_the_exports(codes):
+    codes.list("a")
+    codes.set["exports"] = [{"encoder": "enc", "format": "shadow-shards", "to": "out"}]
+    assert codes.json("work")[1].items() >= {"rows": 1, "written": True}.items()
+
+
+@pytest.mark.slow
+def test_three_jobs_on_two_very_uneven_shards_finish_every_row_although_one_is_killed(toy):
+    rows = distinct(toy_rows(toy, 400))
+    rows = [row for row in rows if shard_of(row["id"], 2)][:150] + [row for row in rows if not shard_of(row["id"], 2)][
+        :6
+    ]
+    toy.options.update(seconds=0.15, devices=3)
+    toy.list(*rows), toy.save()
+    command = [sys.executable, "-X", "importtime", LATENTMILL, "work", "--json"]
+    with (toy.folder / "log").open("w") as log:
+        jobs = [subprocess.Popen(command, cwd=toy.folder, stdout=subprocess.PIPE, stderr=log) for _ in range(3)]
+    wait_until(lambda: len(diary(toy, "encoded")) > 50, 180)
+    holder = leases_of(toy).holder("001-of-002").pid
+    next(job for job in jobs if job.pid == holder).kill()
+    results = [json.loads(said) for job in jobs if (said := job.communicate(timeout=180)[0])]
+    assert [(result["pending"], result["encoded"] > 20) for result in results] == [(0, True)] * 2
+    assert toy.features() == {row["id"]: list(b"%08d" % int(row["id"])) for row in rows}
+    assert times_encoded(toy).total() <= 1.1 * len(rows) and " dagster\n" not in (toy.folder / "log").read_text()
+
+
+def test_definitions_merge_into_a_teams_own(toy):
+    @dg.asset(key=["raw", "walks"])
+    def walks(store: dg.ResourceParam[str]):
+        toy.list(*toy_rows(toy, 2))
+
+    toy.set.update(deps=["raw/walks"], run_tags={"team": "video"}, watch=True, schedule="@daily")
+    theirs = dg.Definitions([walks], resources={"store": "theirs"}, executor=dg.in_process_executor)
+    ours = (orchestration.build_definitions(toy.save(), key_prefix=prefix) for prefix in ("ml/video", ["other"]))
+    dg.Definitions.validate_loadable(merged := dg.Definitions.merge(theirs, *ours))
+    graph = merged.resolve_asset_graph()
+    assert graph.get(dg.AssetKey(["ml", "video", "walks", "samples"])).parent_keys == {walks.key}
+
+    assert dg.materialize([walks], resources={"store": "theirs"}).success
+    with dg.DagsterInstance.ephemeral() as instance:
+        sensor, context = (
+            merged.resolve_sensor_def("watch__ml__video__walks"),
+            dg.build_sensor_context(instance, definitions=merged),
+        )
+        sensor.evaluate_tick(context)
+        [asked] = sensor.evaluate_tick(context).run_requests
+        run = merged.resolve_job_def(asked.job_name).execute_in_process(asked.run_config, instance, tags=asked.tags)
+    assert run.dagster_run.tags["team"] == "video" and len(toy.open()) == 2
+
+
+@pytest.mark.slow
+def test_the_example_encoder_installs_as_a_package_of_its_own(project, monkeypatch):
+    site, source = project.folder / "site", ROOT / "examples/colours"
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--target", site, source], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    project.options.clear(), project.options.update(type="colours", frames=4, grid=1)
+    project.clip("short.mp4", 3), project.list("a", "short")
+    assert json.loads(project.command("run", "--json").stdout).items() >= counts(encoded=1, failed=1).items()
+    from latentmill.media import open_video
+
+    frames = open_video(project.folder / "a.mp4").frames_at([0, 3, 6, 9])
+    assert np.allclose(project.open()["a"].tensors["colours"][..., 0, 0], frames.mean((1, 2)) / 255, atol=1e-5)
+    assert len((source / "latentmill_colours.py").read_text().splitlines()) < 80
