@@ -42,6 +42,7 @@ bench: $(INSTALLED) build/minio
 	$(BIN)/python -m benchmarks.rerun
 	$(BIN)/python -m benchmarks.upkeep
 	$(BIN)/python -m benchmarks.reading
+	$(BIN)/python -m benchmarks.spreading
 
 # What benchmarks/gpu.sh needs on an offline host whose image has torch, torchvision, pytest and some version of transformers.
 gpu-wheels: $(INSTALLED)

@@ -7,9 +7,9 @@ encoding, out of that from the last model's load to the last row's end.
 import argparse
 import random
 import subprocess
-import sys
 import tempfile
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -28,7 +28,7 @@ def simulated(names):
 
 
 def in_one_run(project, patch):
-    patch.setattr(on_device, "choose", sys.modules[__spec__.name].simulated)
+    patch.setattr(on_device, "choose", import_module(__spec__.name).simulated)  # by a name that a worker can import
     project.mill()
 
 
@@ -57,7 +57,6 @@ def busy(how, count):
 
 
 if __name__ == "__main__":
-    __import__(__spec__.name)  # a worker must be able to import `simulated`
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1000)
     count = parser.parse_args().rows

@@ -1,7 +1,7 @@
 """Helping with a shard that another run holds, from its far end and by writing members only.
 
-A helper leases each row, so that helpers divide the rows between them. The holder only looks for such a lease, just
-before it encodes a row. So only the few rows that are at its workers when they meet can be encoded twice.
+A helper leases each row. So does the holder, just before it encodes one, from when a helper has announced itself. Until
+then it has only looked for that sign, so a run that is alone pays one request a row.
 """
 
 import time
@@ -19,26 +19,29 @@ class Helped(Exception):
 @dataclass
 class RowLease:
     leases: Leases
-    name: str
+    shard: str
+    key: object  # the contract and the row's id
     helping: bool
     _waited: bool = False
 
-    @classmethod
-    def of(cls, leases: Leases, shard: str, contract: str, id: str, helping: bool) -> "RowLease":
-        return cls(leases, f"{_rows_of(shard)}/{digest([contract, id])}", helping)
+    @property
+    def name(self) -> str:
+        return f"{_rows_of(self.shard)}/{digest(self.key)}"
 
     def take(self) -> bool:
         """Whether this run is to go on with the row."""
         return not self.helping or not self.leases.grab(self.name)
 
-    def end(self, encoded: bool) -> None:
-        """That of a row that was encoded stays until it expires, which spares other helpers fetching its files."""
-        if self.helping:
-            (self.leases.abandon if encoded else self.leases.release)(self.name)
-
     def ask(self) -> None:
-        if not self.helping and not self._waited and self.leases.exists(self.name):
-            raise Helped
+        """At the workers. A lease that is there, even an expired one, may stand for a member that has come since."""
+        if not self.helping and self.leases.exists(_sign(self.shard)):
+            seen = not self._waited and self.leases.exists(self.name)
+            if (seen or self.leases.grab(self.name)) and not self._waited:
+                raise Helped
+
+    def end(self, encoded: bool) -> None:
+        """That of a row that was encoded stays until it expires, which spares helpers fetching its files."""
+        (self.leases.abandon if encoded else self.leases.release)(self.name)
 
     def wait(self, over: Callable[[], bool]) -> None:
         self._waited = True
@@ -46,8 +49,17 @@ class RowLease:
             time.sleep(POLL / 5)
 
 
+def begin_help(leases: Leases, shard: str) -> None:
+    leases.grab(_sign(shard))
+    leases.abandon(_sign(shard))
+
+
 def end_help(leases: Leases, shard: str) -> None:
     leases.clear(_rows_of(shard))
+
+
+def _sign(shard: str) -> str:
+    return f"{_rows_of(shard)}/helped"
 
 
 def _rows_of(shard: str) -> str:

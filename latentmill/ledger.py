@@ -43,6 +43,7 @@ class Ledger:
         self._encoded, self._pictures = 0, dict[str, Sequence[np.ndarray]]()
         self.name = shard_name(number, planner.asset.settings.shards)
         self.in_flight = 0
+        self.was_held = False  # by another run, so that leases on its rows may be left
         self.helping = False  # another run holds it, and saves it
         self._start(planner.stored(number))
 

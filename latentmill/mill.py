@@ -17,7 +17,7 @@ from latentmill.crew import Crew
 from latentmill.device_locks import DevicesBusy
 from latentmill.errors import MachineFault
 from latentmill.fetch import Fetcher, Item
-from latentmill.helping import RowLease, end_help
+from latentmill.helping import RowLease, begin_help, end_help
 from latentmill.journey import Arrival, Journey
 from latentmill.leases import ALL, POLL, Leases
 from latentmill.ledger import Ledger, Report
@@ -137,7 +137,7 @@ class Mill:
                 yield from self._collect(timeout=POLL)
             if self._must_stop():
                 break
-            lease = RowLease.of(self._leases, shard.name, self._planner.contract.id, task.row.id, shard.helping)
+            lease = RowLease(self._leases, shard.name, [self._planner.contract.id, task.row.id], shard.helping)
             self._in_flight[threads.submit(journey, task, fetcher.reserve(needs), lease)] = shard, task
             shard.in_flight += 1
         shard.in_flight -= 1
@@ -151,6 +151,7 @@ class Mill:
             yield from fetcher.line_up(tasks, paths)
             return
         tasks = (task for task in tasks if task.reason != Reason.RETRY and not any(map(compressed_tar, paths(task))))
+        begin_help(self._leases, shard.name)
         looked = time.monotonic()
         for entry in reversed(list(fetcher.line_up(tasks, paths))):
             if time.monotonic() > looked + POLL:
@@ -193,7 +194,7 @@ class Mill:
 
     def _close(self, shard: Ledger) -> Manifest:
         manifest = shard.save()
-        if self._leases.release(shard.name):
+        if self._leases.release(shard.name) or shard.was_held:
             end_help(self._leases, shard.name)
         return manifest
 

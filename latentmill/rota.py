@@ -73,5 +73,5 @@ class Rota:
         self._helped[number] = time.monotonic()
         shard = self._held_up[number] or self._ledger(number)
         shard.refresh()
-        shard.helping = True
+        shard.helping = shard.was_held = True
         return shard

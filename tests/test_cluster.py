@@ -40,13 +40,15 @@ def side_by_side(toy, monkeypatch, jobs, **options):
         return list(threads.map(lambda _: toy.mill(**options), range(jobs)))
 
 
+@pytest.mark.slow
 def test_helpers_divide_a_held_shard_from_its_far_end(toy, anywhere, monkeypatch):
-    toy.options["seconds"], toy.set["shards"] = 0.05, 1
+    toy.options.update(seconds=0.1, devices=3)
+    toy.set["shards"] = 1
     (toy.folder / "bad.bin").write_bytes(b"bad")
-    toy.list(*distinct(toy_rows(toy, 60)), {"id": "bad", "target": "bad.bin", "trouble": "rewrite and refuse"})
+    toy.list(*distinct(toy_rows(toy, 40)), {"id": "bad", "target": "bad.bin", "trouble": "rewrite and refuse"})
     results = side_by_side(toy, monkeypatch, 3)
     assert all(result["encoded"] > 0 and (result["failed"], result["pending"]) == (1, 0) for result in results)
-    assert times_encoded(toy).total() <= 60 + cores() + 3 and len(toy.open()) == 60
+    assert times_encoded(toy).total() == len(toy.open()) == 40
     assert not [name for name in toy.blobs() if "leases" in name]
 
 
