@@ -72,7 +72,8 @@ class Devices:
     @property
     def appetite(self) -> int:
         """How many rows keep every lane full, with a batch to spare."""
-        return (_LANES + 1) * sum(device.max_batch for device in self._loaded) + len(self._unstarted)
+        to_load = len(self._unstarted) + len(self._workers) - len(self._loaded)
+        return (_LANES + 1) * sum(device.max_batch for device in self._loaded) + to_load
 
     def encode(self, parcel: Parcel, device: str | None = None) -> Encoded:
         """A row may name its device only while no other row is here."""

@@ -25,7 +25,8 @@ class Turns:
 
         with self._changed:
             self._line.append(me := object())
-            self._changed.wait_for(my_turn)
+            while not self._changed.wait_for(my_turn, 0.2):  # the appetite grows unannounced, as devices start
+                pass
             self._line.popleft()
             self._inside, self._alone = self._inside + 1, alone
             self._changed.notify_all()
