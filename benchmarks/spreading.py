@@ -58,7 +58,7 @@ def busy(how, count):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1000)
+    parser.add_argument("--rows", type=int, default=800)
     count = parser.parse_args().rows
     table = [["one run", *busy(in_one_run, count)], ["8 `work` jobs", *busy(as_jobs, count)]]
     print(f"\n{count:,} rows on {DEVICES} simulated devices\n")
