@@ -18,7 +18,7 @@ test: $(INSTALLED)
 
 # Needs chromium, ffmpeg and micromamba on the PATH, and downloads the real weights.
 test-slow: $(INSTALLED) build/minio
-	$(BIN)/pytest -q -n 2 --dist worksteal -m slow --durations 10
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist worksteal -m slow --durations 10
 
 build/minio:
 	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge minio-server

@@ -122,6 +122,7 @@ def opening(folder, rows):
 
 
 def plain_sampler(rows, size):
+    """It checks nothing, and gives bare tuples."""
     dice, buffer = random.Random(0), []
     for row in [*rows, None]:
         buffer += [row] if row else []

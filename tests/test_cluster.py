@@ -86,6 +86,7 @@ def test_a_containers_cpu_quota_counts(tmp_path, files, most):
     assert cores(tmp_path, tmp_path / "own") == (most or len(os.sched_getaffinity(0)))
 
 
+@pytest.mark.slow
 def test_work_retries_a_machines_fault_and_reports_as_run_does(toy, monkeypatch):
     monkeypatch.setattr(work, "WAITS", (0,))
     rows = toy_rows(toy, 3)

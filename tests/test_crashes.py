@@ -50,6 +50,7 @@ def test_a_row_that_crashes_its_worker_fails_alone_and_waits_like_a_bad_one(toy,
     assert toy.mill(retry_failed=True) == counts(encoded=1, reused=5)
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_once_is_replaced_and_no_row_is_blamed(toy):
     toy.options["max_batch"] = 4
     with_trouble(toy, "die once in encode")

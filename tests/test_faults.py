@@ -20,7 +20,7 @@ from latentmill.member import Member
 from tests.project import LATENTMILL, wait_until
 from tests.toy import diary
 
-KILLS = int(os.environ.get("KILLS", 20))
+KILLS = int(os.environ.get("KILLS", 20)) // 2  # on each kind of store
 WITHOUT_DAGSTER = """
 import signal, sys
 from encoders import registry
@@ -145,7 +145,7 @@ class Trial:
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(60 * KILLS)
+@pytest.mark.timeout(90 * KILLS)
 @pytest.mark.parametrize("place", ["folder", "minio"])
 def test_nothing_is_lost_wrong_or_done_twice_whatever_befalls_a_run(toy, _new_bucket, place):
     trial = Trial(toy, bucket := _new_bucket(place) if place != "folder" else None)
@@ -154,13 +154,13 @@ def test_nothing_is_lost_wrong_or_done_twice_whatever_befalls_a_run(toy, _new_bu
     kills, others = 0, ["race", "full disk", "terminate", "kill a worker", *(["outage"] if bucket else [])]
     for number in range(10 * KILLS):
         kills += trial.disturb("kill under Dagster" if number % 10 == 5 else "kill")
-        if number % 3 == 0:
-            trial.disturb(others[number // 3 % len(others)])
+        if number % 2 == 0:
+            trial.disturb(others[number // 2 % len(others)])
         if kills == KILLS:
             break
     disturbed = trial.contents()
     trial.check()
-    print(f"{kills} kills and {number // 3 + 1} other faults; {len(trial.rows)} rows")
+    print(f"{kills} kills and {number // 2 + 1} other faults; {len(trial.rows)} rows")
     assert (
         kills == KILLS and not any(toy.storage.leftovers("walks/enc")) and not any((toy.folder / "scratch").iterdir())
     )

@@ -97,7 +97,7 @@ def test_any_of_a_rows_files_counts(project, warm_workers):
         assert project.planned_run() == counts(encoded=1)
 
 
-def test_rows_are_batched_across_shards_while_others_are_prepared(project):
+def test_rows_are_batched_across_shards_while_others_are_prepared(project, warm_workers):
     project.options.update(max_batch=4, seconds=0.1)
     project.set["shards"] = 32
     project.list(*toy_rows(project, 32))
@@ -110,7 +110,7 @@ def test_rows_are_batched_across_shards_while_others_are_prepared(project):
     assert project.features() == {str(n): list(f"{n:08}".encode()) for n in range(32)}
 
 
-def test_frames_in_flight_stay_within_the_scratch_budget(project):
+def test_frames_in_flight_stay_within_the_scratch_budget(project, warm_workers):
     project.options.update(max_batch=8, seconds=0.02, ballast=1_000_000)
     project.config["scratch"]["max_gb"] = 0.002
     project.list(*toy_rows(project, 8 * cores() + 16))
@@ -127,6 +127,7 @@ def two_cpus(names):
     return {"cpu:0": None, "cpu:1": None}
 
 
+@pytest.mark.slow
 def test_devices_share_one_queue_and_each_loads_once(project, monkeypatch):
     monkeypatch.setattr(on_device, "choose", two_cpus)
     project.options.update(seconds=0.15, devices=2)
@@ -168,7 +169,7 @@ def test_rows_that_fail_after_the_model_count_against_the_limit(project, warm_wo
     assert project.mill(limit=1) == counts(failed=1, pending=5)
 
 
-def test_manifests_are_saved_while_a_shard_is_under_way(project, monkeypatch):
+def test_manifests_are_saved_while_a_shard_is_under_way(project, warm_workers, monkeypatch):
     monkeypatch.setattr(mill, "SAVE_EVERY", 0)
     seen = []
     save = Ledger.save
@@ -181,7 +182,12 @@ def test_manifests_are_saved_while_a_shard_is_under_way(project, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=lambda how: how.name
+    "how",
+    [
+        signal.SIGTERM,
+        *(pytest.param(how, marks=pytest.mark.slow) for how in (signal.SIGKILL, signal.SIGINT, signal.SIGHUP)),
+    ],
+    ids=lambda how: how.name,
 )
 def test_after_a_kill_only_rows_in_flight_are_redone_and_nothing_is_left_behind(project, how):
     rows = toy_rows(project, 8)
@@ -206,7 +212,7 @@ def test_after_a_kill_only_rows_in_flight_are_redone_and_nothing_is_left_behind(
     assert not list((project.folder / "scratch").iterdir())
 
 
-def test_a_slow_run_on_an_old_list_does_not_undo_a_newer_one(project):
+def test_a_slow_run_on_an_old_list_does_not_undo_a_newer_one(project, warm_workers):
     rows = toy_rows(project, 3)
     project.set["shards"] = 1
     project.list(*rows[:2])

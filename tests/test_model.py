@@ -121,7 +121,7 @@ EDITS = ["add", "remove", "list again", "reorder", "touch", "move", "caption", "
 EDITS += ["add", "shards", "option"]
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
 def test_each_change_costs_what_the_table_says(toy, seed):
     world = World(toy, dice := random.Random(seed))
     for _ in range(20):

@@ -228,6 +228,7 @@ def test_a_wrong_bucket_or_no_credentials_is_one_message(toy, bucket, monkeypatc
     assert result.exit_code == 2 and "needs AWS credentials" in result.stderr
 
 
+@pytest.mark.slow
 def test_omni_is_exported_from_a_bucket_in_place_and_to_a_folder(h3, bucket):
     h3.clip("a.mp4", 24, size=(96, 64), rate=24), h3.list({"id": "a", "target": "a.mp4", "text": "a dog"})
     h3.config["store"] = bucket.url("store")

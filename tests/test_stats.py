@@ -55,6 +55,7 @@ def test_one_pass_loses_no_digits_however_the_observations_come(sizes, offset):
     )
 
 
+@pytest.mark.slow
 def test_h3_gives_each_channels_mean_and_deviation(h3):
     h3.clip("a.mp4", 24, size=(96, 64), rate=24), h3.clip("b.mp4", 40, size=(96, 64), rate=24)
     h3.list(*({"target": f"{name}.mp4", "text": "a dog"} for name in "ab")), h3.mill()

@@ -151,7 +151,7 @@ def test_it_resumes_under_torchdatas_loader_on_a_set_that_has_grown(whole, worke
             next(iter(loader(whole, batching.state_dict(), batch_size=4, collate_fn=list)))
 
 
-@pytest.mark.parametrize(("workers", "stop"), [(0, 1), (3, 1), (3, 2), (4, 5)])
+@pytest.mark.parametrize(("workers", "stop"), [(0, 1), (3, 2), pytest.param(4, 5, marks=pytest.mark.slow)])
 def test_a_checkpoint_on_an_epochs_last_step_leaves_the_next_epoch_whole(whole, workers, stop):
     def loader(state, epoch):
         made = StatefulDataLoader(

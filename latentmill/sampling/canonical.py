@@ -68,7 +68,7 @@ class CanonicalSampler:
                 repeat,
                 epoch,
                 start,
-                tuple(map(start.__add__, offsets)),
+                tuple(range(start, start + len(offsets)) if type(offsets) is range else [start + n for n in offsets]),
                 who.rank,
                 who.worker_id,
             )
@@ -167,5 +167,5 @@ def _of_video(values: Mapping[str, Any], name: str) -> Any:
 
 
 @lru_cache(1024)
-def _offsets(count: int, step: float) -> tuple[int, ...]:
-    return tuple(round(number * step) for number in range(count))
+def _offsets(count: int, step: float) -> Sequence[int]:
+    return range(count) if step == 1 else tuple(round(number * step) for number in range(count))

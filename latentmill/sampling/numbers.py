@@ -6,6 +6,8 @@ from typing import Any
 
 
 def whole(name: str, value: Any, least: int | None = None) -> int:
+    if type(value) is int and (least is None or value >= least):  # asked for every plan
+        return value
     with suppress(TypeError, ValueError, OverflowError):
         exact = float(value) if isinstance(value, str) and "." in value else value
         number = int(exact)
