@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 
 from assets import encoded_key, export_key, op_name
+from assets.encoded import POOL
 from assets.partitions import range_tags, shards_of_run
 from assets.steps import plain
 from encoders import registry
@@ -70,6 +71,13 @@ def as_they_are_now(config: Config, loaded: Sequence[Asset]) -> tuple[Store, lis
                 f"{asset} has changed in {config.path}; reload the definitions, or restart `latentmill ui`"
             )
     return Store.at(now.store), [replace(assets[str(asset)], prefix=asset.prefix) for asset in loaded]
+
+
+def limit_the_pool(instance: dg.DagsterInstance) -> None:
+    """Dagster gives a pool its default limit only after it has let the first queued runs all start at once."""
+    storage = instance.event_log_storage
+    if instance.global_op_concurrency_default_limit and POOL not in storage.get_concurrency_keys():
+        storage.initialize_concurrency_limit_to_default(POOL)
 
 
 def unfinished_runs(instance: dg.DagsterInstance, key: dg.AssetKey, job: str) -> Iterator[dg.DagsterRun]:

@@ -7,13 +7,14 @@ from latentmill.config import Asset, Config
 from latentmill.errors import UsageError
 from latentmill.watch import ranges
 from orchestration.liveness import OURS
-from orchestration.requests import Jobs, as_they_are_now, busy_shards, encode_request, job_name
+from orchestration.requests import Jobs, as_they_are_now, busy_shards, encode_request, job_name, limit_the_pool
 
 
 def schedule(config: Config, loaded: Asset, jobs: Jobs) -> dg.ScheduleDefinition:
     def backfill(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         """It queues behind a sensor's run, which confirms nothing, but not behind its own last one."""
         [asset] = as_they_are_now(config, [loaded])[1]
+        limit_the_pool(context.instance)
         busy = busy_shards(context.instance, asset, "dagster/schedule_name")
         spans = ranges(asset, range(asset.settings.shards), busy)
         requests = [encode_request(asset, span, {OURS: f"{asset} backfill"}, changes_only=False) for span in spans]

@@ -22,6 +22,7 @@ from orchestration.requests import (
     encode_request,
     job_name,
     last_failure,
+    limit_the_pool,
     next_attempt,
     unfinished_runs,
 )
@@ -51,6 +52,7 @@ def _watch(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) ->
     )
     def watch(context: dg.SensorEvaluationContext) -> Tick:
         store, assets = as_they_are_now(config, loaded)
+        limit_the_pool(context.instance)
         folder, requests, notes = store.set(assets[0].set), [], []
         (stamp, root), known = glance(assets[0].settings), newest.stamp if (newest := newest_version(folder)) else None
         last = Sighting(**json.loads(context.cursor)) if context.cursor else None
@@ -107,6 +109,7 @@ def _exports(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) 
     default_status=_ON,
 )
 def _dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+    limit_the_pool(context.instance)  # for backfills from the UI
     dead = fail_dead_runs(context.instance)
     return dg.SkipReason(f"Marked as failed: {', '.join(dead)}." if dead else "No run has died.")
 
