@@ -7,16 +7,15 @@ from pathlib import Path
 
 from latentmill.digest import digest
 from latentmill.errors import LatentmillError, UsageError
-from latentmill.files import replace_whole
+from latentmill.files import create_whole, replace_whole, stamp
 from latentmill.publish import RECEIPT
-from latentmill.store.folder import FolderStorage
 
 
 class Additions:
     """It remembers which member each file was checked against, so that the next export reads only what is new."""
 
     def __init__(self, folder: Path, checked: dict[str, str]) -> None:
-        self._storage, self._before = FolderStorage(folder), checked
+        self._folder, self._before = folder, checked
         self.checked: dict[str, str] = {}
         self.added, self.unlike = list[str](), list[str]()
 
@@ -26,14 +25,15 @@ class Additions:
         return found
 
     def add(self, name: str, member: str, data: bytes, same: Callable[[bytes, bytes], bool]) -> None:
-        if not self._storage.stat(name) and self._storage.write(name, data):
+        (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists() and create_whole(path, data):
             self.added.append(name)
-        elif not (there := self._storage.read(name)) or not same(there.data, data):
-            return self.unlike.append(self._storage.locate(name))
+        elif not same(path.read_bytes(), data):
+            return self.unlike.append(str(path))
         self.checked[name] = self._note(name, member)
 
     def _note(self, name: str, member: str) -> str:
-        return digest([member, self._storage.stat(name)])[:16]
+        return digest([member, stamp(self._folder / name)])[:16]
 
 
 @contextmanager

@@ -5,6 +5,8 @@ import hashlib
 import os
 import stat
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,11 +57,29 @@ def sync(path: Path) -> None:
 
 def replace_whole(path: Path, data: bytes) -> None:
     """Write a file of the user's, so that nobody sees half of it."""
+    with _written_beside(path, data) as temporary:
+        temporary.replace(path)
+
+
+def create_whole(path: Path, data: bytes) -> bool:
+    """The same, unless it exists."""
+    with _written_beside(path, data) as temporary:
+        try:
+            path.hardlink_to(temporary)
+        except FileExistsError:
+            return False
+        except OSError:  # a file system without links
+            temporary.rename(path)
+    return True
+
+
+@contextmanager
+def _written_beside(path: Path, data: bytes) -> Iterator[Path]:
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         temporary.write_bytes(data)
         sync(temporary)
-        temporary.replace(path)
+        yield temporary
     finally:
         temporary.unlink(missing_ok=True)
 
