@@ -125,7 +125,7 @@ def cut_weights(project):
         (lambda p: p.config.update(store="a.mp4"), "it must be a folder"),
         (lambda p: p.config.update(scratch={"path": "a.mp4"}), "a.mp4 cannot be used (File exists)"),
         (lambda p: p.config.update(scratch={"path": "a.mp4/x"}), "x cannot be used (Not a directory)"),
-        (lambda p: p.options.update(source_frames=2), "source_frames allows only clips of 2"),
+        (lambda p: p.options.update(source_frames=2), "source_frames allows only 2"),
         (cut_weights, "is not a whole safetensors file"),
     ],
 )

@@ -73,7 +73,7 @@ class VJepa2:
 
         sizes = self.sizes
         clip = open_clip(row, files[row.target], self.options.color_matrix)
-        indices = clip.frames.start + np.array(choose_frames(len(clip.frames), self.options, row.id))
+        indices = clip.frames.start + np.array(choose_frames(len(clip.frames), self.options, row.fields.get("id", "")))
         square = CentralSquare(clip.height, clip.width, sizes.short_side, sizes.crop)
         pixels = np.empty((len(indices), 3, sizes.crop, sizes.crop), np.float32)
         for index, frame in clip.each(indices.tolist()):
