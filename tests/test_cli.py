@@ -133,7 +133,7 @@ def test_a_mistake_is_one_message_and_status_2(project, mistake, words):
     project.list("a")
     mistake(project)
     result = project.cli("run", "--json")
-    [message] = [line for line in result.stderr.splitlines() if not line.startswith("Loading")]
+    [message] = [line for line in result.stderr.splitlines() if not line.startswith(("Loading", "walks/enc: 0"))]
     assert (result.exit_code, result.stdout) == (2, "") and words in message
     assert "bad_row" not in project.cli("failures").stdout
 
