@@ -292,7 +292,7 @@ def test_ranks_that_opened_different_rows_all_use_rank_zeros(toy):
         "ds = ds if dist.get_rank() else ds.select(ds.ids[:4])\n"
         "print(''.join(f'{sample.id} ' for sample in ds.stream()), end='')\n"
         "try: ds.stream(seed=dist.get_rank())\n"
-        "except ValueError as error: print(str(error).split()[4], end=' ')\n"
+        "except ValueError as error: print(str(error).split()[4] + ' ', end='')\n"
         "dist.destroy_process_group()\n"
     )
     assert sorted(torchrun("job.py", cwd=toy.folder).split()) == [*"0123", "seed", "seed"]
