@@ -17,7 +17,6 @@ from latentmill.encoder import Cache, Entry, Export
 from latentmill.errors import LatentmillError, MachineFault, NotReady
 from latentmill.files import mtime_of, size_of
 from latentmill.manifest import lines
-from latentmill.progress import Progress
 from latentmill.rows import Row
 from latentmill.status import Status
 from latentmill.store import ContractFolder
@@ -115,13 +114,6 @@ def _insert(index: sqlite3.Connection, format: Export | Cache, clash: str | None
             f"rows {min(line.id, twin)!r} and {max(line.id, twin)!r} would both be exported as {name!r}; {clash}"
         )
     index.execute("insert into rows values (?, ?, ?, ?, ?, ?, ?)", (name, *line))
-
-
-def shown(entries: Iterator[Entry], label: str, total: int, progress: Progress) -> Iterator[Entry]:
-    for number, entry in enumerate(entries):
-        if not number % 64:
-            progress.show(label, number, total)
-        yield entry
 
 
 def _overtaken() -> NotReady:

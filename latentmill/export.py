@@ -8,11 +8,11 @@ from latentmill.additions import adding_to
 from latentmill.config import Asset, NamedExport
 from latentmill.digest import digest
 from latentmill.encoder import Cache
-from latentmill.entries import in_order, rows_number, shown
+from latentmill.entries import in_order, rows_number
 from latentmill.errors import LatentmillError, NotReady, UsageError
 from latentmill.in_place import in_place
 from latentmill.locations import Location
-from latentmill.progress import Progress
+from latentmill.progress import Progress, shown
 from latentmill.publish import publishing
 from latentmill.scratch import Scratch
 from latentmill.status import Status, read_status

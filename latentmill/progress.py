@@ -2,6 +2,10 @@
 
 import mmap
 import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
 
 sign: bytearray | mmap.mmap = bytearray(8)  # in a worker, memory that its parent watches
 
@@ -22,3 +26,9 @@ class Progress:
 
     def show(self, label: str, done: int, total: int) -> None:
         """How far the work of that name has come."""
+
+
+def shown(items: Iterable[T], label: str, total: int, progress: Progress) -> Iterator[T]:
+    for done, item in enumerate(items):
+        progress.show(label, done, total)
+        yield item

@@ -17,7 +17,7 @@ from latentmill.encoder import Observed
 from latentmill.errors import UsageError
 from latentmill.files import replace_whole
 from latentmill.manifest import lines
-from latentmill.progress import Progress
+from latentmill.progress import Progress, shown
 from latentmill.reader import Dataset
 
 _BLOCK = 2048  # observations to one matrix product
@@ -65,13 +65,9 @@ def measure(dataset: Dataset, observed: Observed, over: str, label: str, progres
         values = values.mean(-2, dtype=np.float64) if over == "clips" else values
         return np.asarray(values).reshape(-1, values.shape[-1])
 
-    def shown(arrays: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        for done, array in enumerate(arrays):
-            progress.show(label, done, len(dataset))
-            yield array
-
     rows = lines(dataset.table.select(["folder", "id", "member"]))
-    count, mean, scatter = moments(shown(ahead(observations, rows, 4)), observed.covariance)
+    arrays = shown(ahead(observations, rows, 4), label, len(dataset), progress)
+    count, mean, scatter = moments(arrays, observed.covariance)
     if count < 2:
         raise UsageError(f"{label} has {count} observation, and a spread takes two; encode more rows")
     return Statistics(dataset.contract, over, count, mean, scatter / (count - 1))
