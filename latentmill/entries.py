@@ -59,18 +59,24 @@ def _number(line: _Line) -> int:
 
 
 def in_order(
-    stored: ContractFolder, status: Status, expected: int, named: NamedExport, path: Path, earlier: _Earlier
+    stored: ContractFolder,
+    status: Status,
+    named: NamedExport,
+    path: Path,
+    earlier: _Earlier = lambda _: None,
+    expected: int | None = None,
 ) -> Generator[Entry, None, None]:
-    """Sorted on disk, so that memory follows a shard and not the set."""
+    """Sorted on disk, so that memory follows a shard and not the set. `expected` is an earlier `rows_number`."""
     try:
         with closing(sqlite3.connect(path)) as index:
             index.execute("pragma journal_mode = off")
             index.execute("create table rows (name, id unique, row, member, shapes, bytes, stamp)")
             index.execute("create index names on rows (name)")
+            found = 0
             for line in _encoded_rows(stored, status):
                 _insert(index, named.export, getattr(named.export, "clash", None), line)
-                expected -= _number(line)
-            if expected:
+                found += _number(line)
+            if expected not in (None, found):
                 raise _overtaken()
             index.execute("create table sizes (member primary key, size) without rowid")
             index.executemany("insert into sizes values (?, ?)", stored.sizes())

@@ -31,36 +31,44 @@ class Exported:
 
 
 def export(store: Store, asset: Asset, named: NamedExport, progress: Progress) -> Exported:
-    stored, _ = _finished(store, asset)  # so that a refusal leaves nothing behind
+    stored, status = _finished(store, asset)  # so that a refusal leaves nothing behind
     recipe, to, home = named.export.recipe(), named.export.folder, Location.of(store.storage.locate("")).real()
+    label = f"{asset}/{named.format}"
     if to and to.resolve().is_relative_to(home.address):
         raise UsageError(f"{to} lies inside the store; choose another `to`")
     if isinstance(named.export, Cache):
-        return _add(store, asset, named, named.export, f"{asset} in {home} as {digest(recipe.settings)}", progress)
+        owner = f"{asset} in {home} as {digest(recipe.settings)}"
+        return _add(stored, status, named, named.export, owner, label, progress)
     terms = [asset.set, named.format, recipe.version, [file.sha256 for file in recipe.weights], recipe.settings]
     own = store.set(asset.set).asset(asset.encoder.name)
     with publishing(to, f"{asset} in {home}") if to else in_place(own, stored, progress) as folder:
-        stored, status = _finished(store, asset)
+        stored, status = _finished(store, asset)  # it may have waited for its turn
         rows = rows_number(stored, status)
         if written := folder.fingerprint() != (fingerprint := digest([terms, rows])):
             download(recipe.weights, progress)
             with (
                 folder.replacing(fingerprint, stored.id) as (new, spare),
-                closing(in_order(stored, status, rows, named, spare / "rows.sqlite", folder.intact)) as entries,
+                closing(in_order(stored, status, named, spare / "rows.sqlite", folder.intact, rows)) as entries,
             ):
-                named.export.write(shown(entries, f"{asset}/{named.format}", status.done, progress), new)
+                named.export.write(shown(entries, label, status.done, progress), new)
     return Exported(str(to or store.storage.locate(stored.path)), stored.id, status.done, status.failed, written)
 
 
-def _add(store: Store, asset: Asset, named: NamedExport, format: Cache, owner: str, progress: Progress) -> Exported:
-    stored, status = _finished(store, asset)
-    rows = rows_number(stored, status)
+def _add(
+    stored: ContractFolder,
+    status: Status,
+    named: NamedExport,
+    format: Cache,
+    owner: str,
+    label: str,
+    progress: Progress,
+) -> Exported:
     with (
         adding_to(format.folder, owner) as cache,
         closing(Scratch(None, 0)) as scratch,
-        closing(in_order(stored, status, rows, named, scratch.folder / "rows.sqlite", lambda _: None)) as entries,
+        closing(in_order(stored, status, named, scratch.folder / "rows.sqlite")) as entries,
     ):
-        left_out = dict(format.add(shown(entries, f"{asset}/{named.format}", status.done, progress), cache))
+        left_out = dict(format.add(shown(entries, label, status.done, progress), cache))
     if not (held := status.done - len(left_out)) and left_out:
         raise LatentmillError("every row is left out, as {!r} is: {}".format(*min(left_out.items())))
     return Exported(str(format.folder), stored.id, held, status.failed, bool(cache.added), left_out)
