@@ -16,7 +16,7 @@ from latentmill.config import NamedExport
 from latentmill.encoder import Cache, Entry, Export
 from latentmill.errors import LatentmillError, MachineFault, NotReady
 from latentmill.files import mtime_of, size_of
-from latentmill.manifest import lines
+from latentmill.manifest import lines, shard_name
 from latentmill.rows import Row
 from latentmill.status import Status
 from latentmill.store import ContractFolder
@@ -36,8 +36,8 @@ class _Line(NamedTuple):
     stamp: str | None  # of its target, unless that is in an archive
 
 
-def _encoded_rows(stored: ContractFolder, status: Status) -> Iterator[_Line]:
-    """From the manifests that the status was read from, and no later ones."""
+def _encoded_rows(stored: ContractFolder, status: Status) -> Iterator[tuple[int, _Line]]:
+    """With their shards. From the manifests that the status was read from, and no later ones."""
     for shard, seen in status.checked.items():
         manifest = stored.manifest(shard, len(status.checked), [*_COLUMNS, "kind", "recheck", "retry_at", "seconds"])
         if not manifest or replace(manifest.summary, seconds=seen.seconds) != seen:  # sums of floats may differ
@@ -46,12 +46,13 @@ def _encoded_rows(stored: ContractFolder, status: Status) -> Iterator[_Line]:
             if line["member"]:
                 line["shapes"] = json.dumps(dict(line["shapes"]), sort_keys=True)
                 first = line.pop("files")[:1]
-                yield _Line(**line, stamp=next((file["stamp"] for file in first if not split(file["path"])[1]), None))
+                stamp = next((file["stamp"] for file in first if not split(file["path"])[1]), None)
+                yield shard, _Line(**line, stamp=stamp)
 
 
 def rows_number(stored: ContractFolder, status: Status) -> int:
     """It stands for the rows and their members, in whatever order and shards they come."""
-    return sum(map(_number, _encoded_rows(stored, status)))
+    return sum(_number(line) for _, line in _encoded_rows(stored, status))
 
 
 def _number(line: _Line) -> int:
@@ -70,11 +71,11 @@ def in_order(
     try:
         with closing(sqlite3.connect(path)) as index:
             index.execute("pragma journal_mode = off")
-            index.execute("create table rows (name, id unique, row, member, shapes, bytes, stamp)")
+            index.execute("create table rows (name, shard, id unique, row, member, shapes, bytes, stamp)")
             index.execute("create index names on rows (name)")
             found = 0
-            for line in _encoded_rows(stored, status):
-                _insert(index, named.export, getattr(named.export, "clash", None), line)
+            for shard, line in _encoded_rows(stored, status):
+                _insert(index, stored, named.export, shard_name(shard, len(status.checked)), line)
                 found += _number(line)
             if expected not in (None, found):
                 raise _overtaken()
@@ -82,7 +83,7 @@ def in_order(
             index.executemany("insert into sizes values (?, ?)", stored.sizes())
             twin = "exists (select 1 from rows as other where other.name = rows.name and other.id != rows.id)"
             query = f"select *, {twin} from rows left join sizes using (member) order by id"
-            for _, *values, size, shares_name in index.execute(query):
+            for _, _, *values, size, shares_name in index.execute(query):
                 yield _entry(stored, _Line(*values), size, bool(shares_name), earlier)
     except sqlite3.DatabaseError as error:
         raise MachineFault(f"sorting the rows in {path.parent} failed ({error}); export again") from None
@@ -112,14 +113,19 @@ def _entry(stored: ContractFolder, line: _Line, size: int | None, shares_name: b
     return Entry(Row(json.loads(line.row)), json.loads(line.shapes), member, read, bring, on_disk, shares_name)
 
 
-def _insert(index: sqlite3.Connection, format: Export | Cache, clash: str | None, line: _Line) -> None:
-    """Two rows with one name are an error in a format that has a remedy for that."""
-    name = format.name(Row(json.loads(line.row)))
+def _insert(index: sqlite3.Connection, stored: ContractFolder, format: Export | Cache, shard: str, line: _Line) -> None:
+    """One id twice is an error, and so are two rows with one name in a format that has a remedy for that."""
+    for [other] in index.execute("select shard from rows where id = ?", [line.id]):
+        raise LatentmillError(
+            f"row {line.id!r} is in shard {other} and again in {shard} of {stored.storage.locate(stored.path)}; "
+            f"`latentmill run {stored.path.rpartition('/')[0]}` writes their manifests again from the list"
+        )
+    name, clash = format.name(Row(json.loads(line.row))), getattr(format, "clash", None)
     for [twin] in index.execute("select id from rows where name = ? limit 1", [name]) if clash else ():
         raise LatentmillError(
             f"rows {min(line.id, twin)!r} and {max(line.id, twin)!r} would both be exported as {name!r}; {clash}"
         )
-    index.execute("insert into rows values (?, ?, ?, ?, ?, ?, ?)", (name, *line))
+    index.execute("insert into rows values (?, ?, ?, ?, ?, ?, ?, ?)", (name, shard, *line))
 
 
 def _overtaken() -> NotReady:

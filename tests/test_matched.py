@@ -3,13 +3,16 @@
 import hashlib
 import json
 import os
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import safetensors.numpy
 from safetensors import safe_open
 
 from encoders.vjepa2.cache_file import CacheFile
+from latentmill.manifest import Manifest
 from tests.conftest import ROOT
 from tests.test_archives import pack
 
@@ -109,6 +112,25 @@ def test_it_only_adds_and_a_file_with_other_features_is_an_error(project):
     path.unlink()
     project.set["exports"] = [{"encoder": "enc", "format": "matched-cache", "to": "cache", "contract": "contract.json"}]
     assert project.json("run")[1].items() >= {"rows": 2, "written": True, "left_out": {}}.items()
+
+
+def test_an_id_in_two_shards_is_named_and_a_run_mends_it(project):
+    project.list(*"abcd"), project.mill()
+    first, second = sorted(project.store.rglob("manifests/*.parquet"))
+    twice, manifest = Manifest.from_bytes(first.read_bytes()).table[:1], Manifest.from_bytes(second.read_bytes())
+    second.write_bytes(replace(manifest, table=pa.concat_tables([manifest.table, twice])).to_bytes())
+    result, place = project.cli(*words(project)), f"in shard 000-of-002 and again in 001-of-002 of {first.parents[1]}"
+    assert result.exit_code == 1 and f"row '{twice['id'][0]}' is {place}; `latentmill run walks/enc`" in result.stderr
+    project.mill()
+    assert project.json(*words(project))[0]["rows"] == 4
+
+
+def test_a_stray_copy_of_a_member_does_not_stop_an_export(project):
+    project.list("a"), project.mill()
+    [member] = project.members()
+    (stray := member.parent.with_name("zz")).mkdir()
+    (stray / member.name).write_bytes(member.read_bytes())
+    assert project.json(*words(project))[0]["rows"] == 1
 
 
 def test_a_contract_of_other_numbers_is_refused_by_name(project):

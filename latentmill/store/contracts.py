@@ -81,9 +81,10 @@ class ContractFolder(Folder):
         return {name[3:-12] for name in self.storage.list(f"{self.path}/members") if name.endswith(".safetensors")}
 
     def sizes(self) -> Iterator[tuple[str, int]]:
-        """Each member's key and size."""
-        blobs = self.storage.scan(f"{self.path}/members")
-        return ((blob.name[3:-12], blob.size) for blob in blobs if blob.name.endswith(".safetensors"))
+        """Each member's key and size. A copy of one in another folder is no member."""
+        for blob in self.storage.scan(folder := f"{self.path}/members"):
+            if f"{folder}/{blob.name}" == self.member_name(key := blob.name[3:-12]):
+                yield key, blob.size
 
     def has_member(self, key: str) -> bool:
         return self.storage.stat(self.member_name(key)) is not None
