@@ -11,12 +11,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from latentmill.digest import canonical
+
 _ENTRY = "sf_matched_video_teacher_feature"
 _SAMPLE = ("sample_id", "video_name", "video_size_bytes", "video_mtime_ns")
-
-
-def canonical(value: object) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
 
 
 def _sha256(data: str | bytes) -> str:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from encoders.vjepa2.cache_file import CacheFile, canonical, same_contents
+from encoders.vjepa2.cache_file import CacheFile, same_contents
 from encoders.vjepa2.checkpoint import CONFIG, PROCESSOR
 from encoders.vjepa2.geometry import choose_frames, spread
 from latentmill.additions import Additions
 from latentmill.ahead import ahead
 from latentmill.archives.names import split
+from latentmill.digest import canonical
 from latentmill.encoder import Entry, Recipe
 from latentmill.errors import BadRow, UsageError
 from latentmill.rows import Row
