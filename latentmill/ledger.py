@@ -53,10 +53,15 @@ class Ledger:
         self._media_gone = self.plan.media_gone
         self.reused_in_a_row = 0
         self.contested = False  # another run has saved it meanwhile
+        self.needs_new_plan = False
+
+    def set_aside(self) -> None:
+        """Until its next turn, which begins with a new plan."""
+        self.needs_new_plan, self.helping, self.in_flight = True, False, 0
 
     def refresh(self) -> None:
-        """Plan again if another run has saved the shard since."""
-        if (stored := self._planner.stored(self.number)) != self._stored or self.contested:
+        """Plan again if another run has saved the shard since, or if it was set aside."""
+        if (stored := self._planner.stored(self.number)) != self._stored or self.needs_new_plan:
             self._start(stored)
 
     def record(self, task: Task, arrival: Arrival) -> None:

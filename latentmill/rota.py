@@ -32,7 +32,7 @@ class Rota:
         self._waiting += shards
 
     def again(self, shard: Ledger) -> None:
-        shard.contested, shard.helping, shard.in_flight = True, False, 0
+        shard.set_aside()
         self._held_up[shard.number], self._next_look = shard, 0.0
         self._waiting.append(shard.number)
 
@@ -51,9 +51,9 @@ class Rota:
         lease = shard_name(number, self._shards)
         if stopping or not (holder := self._in_the_way(number, lease)):
             shard = self._held_up.get(number) or self._ledger(number)
-            needs_lease = (shard.contested or len(shard.plan.positions)) and not stopping
+            needs_lease = (shard.needs_new_plan or len(shard.plan.positions)) and not stopping
             if not needs_lease or not (holder := self._leases.take(lease)):
-                if needs_lease or shard.contested:
+                if needs_lease or shard.needs_new_plan:
                     shard.refresh()
                 return shard
         if number not in self._held_up:
