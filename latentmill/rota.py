@@ -71,7 +71,9 @@ class Rota:
             return None
         self._waiting.remove(number)
         self._helped[number] = time.monotonic()
-        shard = self._held_up[number] or self._ledger(number)
-        shard.refresh()
+        if shard := self._held_up[number]:
+            shard.refresh()
+        else:
+            shard = self._ledger(number)
         shard.helping = shard.was_held = True
         return shard
