@@ -67,13 +67,12 @@ class Stream(IterableDataset[Sample | list[Sample]]):
 
         Without a number it is after what this copy has yielded, which is what `StatefulDataLoader` asks its workers.
         """
-        position = self._start()
         if consumed is None:
             if self._bookmark.read_by_workers and not get_worker_info():
                 raise ValueError("a loader's workers read ahead of the loop, so state_dict needs the number `consumed`")
-            position = self._reached() if self._reached else position
+            position = self._reached() if self._reached else self._start()
         else:
-            steps = self._steps(position)
+            steps = self._steps(position := self._start())
             if not 0 <= (taken := whole("consumed", consumed) - position.consumed) <= len(steps):
                 raise ValueError(
                     f"consumed is {consumed}, and in epoch {position.epoch} it can be {position.consumed} to "
