@@ -22,9 +22,10 @@ def write_windows(config: Config, target: str, as_json: bool, frames: int, seed:
     if not cutting.index:
         raise LatentmillError(f"no video gives a window; {left_out[0]}")
     rows = [json.dumps(row, ensure_ascii=False).encode() + b"\n" for row in cutting.rows(frames, seed, epochs)]
-    if to.exists() and not b"".join(rows).startswith(to.read_bytes()):
+    data = b"".join(rows)
+    if to.exists() and not data.startswith(to.read_bytes()):
         raise UsageError(f"{to} exists and has other rows; delete it, or choose another --to")
-    replace_whole(to, b"".join(rows))
+    replace_whole(to, data)
     if as_json:
         counts = {"videos": len(cutting.index), "rows": len(rows)}
         show_json(set=assets[0].set, file=str(to), **counts, left_out=list(map(vars, cutting.left_out)))
