@@ -7,7 +7,7 @@ from latentmill.manifest import Failure
 from latentmill.rows import place
 from latentmill.status import read_failures, read_status
 from latentmill.store import Store
-from orchestration.cli.terminal import counted, show, show_json
+from orchestration.cli.terminal import counted, show, show_json, show_some
 
 _SHOWN = 10  # of each cause
 _VALUES = re.compile(r"""(?<!\w)(['"]).*?(?<!\\)\1|\(.*?\)|[\d.]+""")
@@ -47,8 +47,9 @@ def _by_cause(asset: Asset, failures: list[Failure]) -> None:
         causes.setdefault((failure.kind, _VALUES.sub("", failure.message)), []).append(failure)
     for (kind, _), group in sorted(causes.items(), key=lambda cause: -len(cause[1])):
         show(f"  {kind}, {counted(len(group), 'row')}")
-        for failure in group[:_SHOWN]:
-            id = f" ({failure.id})" if failure.id else ""
-            show(f"    {place(failure.source, failure.line) or asset.settings.samples.name}{id}: {failure.message}")
-        if len(group) > _SHOWN:
-            show(f"    and {len(group) - _SHOWN:,} more, which --json lists")
+        show_some([_described(asset, failure) for failure in group], _SHOWN, indent="    ")
+
+
+def _described(asset: Asset, failure: Failure) -> str:
+    id = f" ({failure.id})" if failure.id else ""
+    return f"{place(failure.source, failure.line) or asset.settings.samples.name}{id}: {failure.message}"

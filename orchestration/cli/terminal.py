@@ -23,11 +23,11 @@ def show(text: str = "") -> None:
     click.echo(printable(text))
 
 
-def show_some(lines: Sequence[str], most: int = 20) -> None:
+def show_some(lines: Sequence[str], most: int = 20, indent: str = "  ") -> None:
     for line in lines[:most]:
-        show(f"  {line}")
+        show(f"{indent}{line}")
     if len(lines) > most:
-        show(f"  and {len(lines) - most:,} more, which --json lists")
+        show(f"{indent}and {len(lines) - most:,} more, which --json lists")
 
 
 def show_json(**values: object) -> None:
