@@ -44,6 +44,12 @@ class MediaRoot:
     def stamp(self, path: str) -> str | None:
         return self.locate(path).stamp()
 
+    def file(self, path: str) -> File:
+        """As it is now. Raises if it is not there."""
+        if not (stamp := self.stamp(path)):
+            raise not_there(path)
+        return File(path, stamp)
+
     def stamps(self, paths: Iterable[str], whole_set: bool = False) -> list[str | None]:
         """For planning. Those of objects may be as old as the run."""
         return self._stamps.of(list(map(self._address, paths)), more_to_come=whole_set)
@@ -87,9 +93,7 @@ class MediaRoot:
 
     def _confirm(self, read: Sequence[File]) -> None:
         for file in read:
-            if (now := self.stamp(file.path)) is None:
-                raise not_there(file.path)
-            if now != file.stamp:
+            if self.file(file.path).stamp != file.stamp:
                 raise MissingMedia(f"{file.path!r} changed while it was read; run again once it is fully written")
 
 

@@ -15,12 +15,11 @@ from latentmill.config import Asset, Config, ScratchSettings
 from latentmill.encoder import Prepared
 from latentmill.errors import BadRow, RowError, UsageError
 from latentmill.fetch import Fetcher
-from latentmill.files import File
 from latentmill.lists.versions import SampleList, read_list
 from latentmill.locations import Location
 from latentmill.manifest import listed_row
 from latentmill.media import Clip, open_clip
-from latentmill.media_root import MediaRoot, not_there
+from latentmill.media_root import MediaRoot
 from latentmill.rows import Row, place
 from latentmill.scratch import Scratch
 from latentmill.sheet import labelled_sheet, large_thumbnail
@@ -75,10 +74,7 @@ def _find(samples: SampleList, id: str, asset: Asset) -> dict[str, Any]:
 
 @contextmanager
 def _local(media: MediaRoot, room: ScratchSettings, paths: Mapping[str, str]) -> Iterator[dict[str, Path]]:
-    files = {written: File(path, media.stamp(path)) for written, path in paths.items()}
-    for file in files.values():
-        if not file.stamp:
-            raise not_there(file.path)
+    files = {written: media.file(path) for written, path in paths.items()}
     with closing(Scratch(room.path, room.max_gb * 1e9)) as scratch, Fetcher(media, scratch).local(files) as local:
         yield local
 

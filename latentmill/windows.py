@@ -15,11 +15,10 @@ from latentmill.config import Asset, Config
 from latentmill.cores import cores
 from latentmill.errors import BadRow, RowError
 from latentmill.fetch import Fetcher
-from latentmill.files import File
 from latentmill.lists.versions import SampleList, read_list
 from latentmill.manifest import lines, listed_row
 from latentmill.media import open_clip
-from latentmill.media_root import MediaRoot, not_there
+from latentmill.media_root import MediaRoot
 from latentmill.progress import Progress
 from latentmill.rows import Row, is_absolute, place
 from latentmill.sampling import CanonicalSampler, IndexRow, ReaderIdentity, SamplingConfig
@@ -85,11 +84,8 @@ def _stretches(config: Config, samples: SampleList, listed: pa.Table, progress: 
     def measure(job: tuple[int, Row, ExitStack]) -> None:
         number, row, reserved = job
         try:
-            with reserved:
-                if not (stamp := samples.media.stamp(path := row.from_root(row.target))):
-                    raise not_there(path)
-                with fetcher.local({row.target: File(path, stamp)}) as files:
-                    found[number] = open_clip(row, files[row.target]).frames
+            with reserved, fetcher.local({row.target: samples.media.file(row.from_root(row.target))}) as files:
+                found[number] = open_clip(row, files[row.target]).frames
         except RowError as error:
             found[number] = str(error)
 
