@@ -4,20 +4,18 @@ A row whose file is gone is known only by its line in a manifest. Without this, 
 cut such rows off from their members for ever.
 """
 
-import io
 import threading
 from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from latentmill.digest import digest
 from latentmill.errors import DamagedRecord
 from latentmill.files import File
 from latentmill.manifest import Manifest, lines
 from latentmill.store import ContractFolder
-from latentmill.tables import open_parquet
+from latentmill.tables import open_parquet, parquet_bytes
 
 _NONE = pa.table({})
 
@@ -25,8 +23,7 @@ _NONE = pa.table({})
 def note_dropped(folder: ContractFolder, old: Manifest, new: Manifest) -> None:
     kept = pc.is_in(old.table["id"], new.table["id"].combine_chunks())
     if len(dropped := old.table.select(["id", "files"]).filter(pc.and_not(old.table["member"].is_valid(), kept))):
-        pq.write_table(dropped, sink := io.BytesIO(), compression="zstd", write_page_checksum=True)
-        folder.create(f"dropped/{new.list_number:08}-{digest(old.list_digest)[:16]}.parquet", sink.getvalue())
+        folder.create(f"dropped/{new.list_number:08}-{digest(old.list_digest)[:16]}.parquet", parquet_bytes(dropped))
 
 
 class Dropped:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from latentmill.files import File
 from latentmill.rows import Row
-from latentmill.tables import open_parquet
+from latentmill.tables import open_parquet, parquet_bytes
 
 # Each row as listed. `id` is null for a line that could not be read, `source` (the file that lists
 # the row) in a folder, and `line` in a folder or an archive.
@@ -128,10 +128,7 @@ class Manifest:
         return cls(table, summary.begun, summary.list_number, summary.list_digest, summary.root)
 
     def to_bytes(self) -> bytes:
-        sink = pa.BufferOutputStream()
-        table = self.table.replace_schema_metadata({"latentmill": json.dumps(asdict(self.summary))})
-        pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_page_checksum=True)
-        return bytes(sink.getvalue())
+        return parquet_bytes(self.table.replace_schema_metadata({"latentmill": json.dumps(asdict(self.summary))}))
 
     @property
     def summary(self) -> Summary:

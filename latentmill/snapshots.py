@@ -1,17 +1,15 @@
 """Snapshots: an asset's rows under a name, for a training run to cite. `gc` keeps their members."""
 
-import io
 import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from latentmill.errors import DamagedRecord, NotReady, UsageError, suggest
 from latentmill.store import AssetFolder, ContractFolder
-from latentmill.tables import open_parquet
+from latentmill.tables import open_parquet, parquet_bytes
 
 
 @dataclass(frozen=True)
@@ -47,10 +45,9 @@ def read_snapshot(asset: AssetFolder, name: str, columns: Sequence[str] | None =
 
 def write_snapshot(asset: AssetFolder, name: str, snapshot: Snapshot) -> None:
     """One that exists is never replaced."""
-    about, sink = {"contract": snapshot.folder.id, "lacks": [snapshot.failed, snapshot.pending]}, io.BytesIO()
+    about = {"contract": snapshot.folder.id, "lacks": [snapshot.failed, snapshot.pending]}
     table = snapshot.table.replace_schema_metadata({"latentmill": json.dumps(about)})
-    pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_page_checksum=True)
-    if not asset.create(_file(name), sink.getvalue()) and read_snapshot(asset, name) != snapshot:
+    if not asset.create(_file(name), parquet_bytes(table)) and read_snapshot(asset, name) != snapshot:
         raise UsageError(f"{asset.path} has a snapshot {name!r} of other rows; choose another name, or --delete it")
 
 

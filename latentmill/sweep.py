@@ -1,6 +1,5 @@
 """`gc`: noting when garbage was first found, and deleting it once it has been garbage for long enough."""
 
-import io
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
@@ -9,7 +8,6 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from latentmill import garbage
 from latentmill.ahead import ahead
@@ -18,7 +16,7 @@ from latentmill.heartbeat import Heartbeat
 from latentmill.leases import ALL, Leases
 from latentmill.store import SetFolder
 from latentmill.store.records import Folder
-from latentmill.tables import open_parquet
+from latentmill.tables import open_parquet, parquet_bytes
 
 _NOTES = "unreferenced.parquet"
 
@@ -91,6 +89,4 @@ def _read_notes(folder: Folder) -> dict[str, float]:
 def _write_notes(folder: Folder, notes: dict[str, float]) -> None:
     if not notes:
         return folder.storage.delete(f"{folder.path}/{_NOTES}")
-    table, sink = pa.table({"name": list(notes), "since": list(notes.values())}), io.BytesIO()
-    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
-    folder.put(_NOTES, sink.getvalue())
+    folder.put(_NOTES, parquet_bytes(pa.table({"name": list(notes), "since": list(notes.values())})))

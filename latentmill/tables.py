@@ -1,4 +1,4 @@
-"""Reading Parquet from bytes."""
+"""Parquet, from and to bytes."""
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,3 +9,10 @@ def open_parquet(data: bytes, checksums: bool = False) -> pq.ParquetFile:
     own = pa.allocate_buffer(len(data))
     pa.FixedSizeBufferWriter(own).write(data)
     return pq.ParquetFile(pa.BufferReader(own), page_checksum_verification=checksums)
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    """With a checksum on each page."""
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_page_checksum=True)
+    return bytes(sink.getvalue())

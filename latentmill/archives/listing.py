@@ -1,6 +1,5 @@
 """What one version of an archive holds."""
 
-import io
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,14 +8,13 @@ from itertools import chain
 from typing import IO, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from latentmill.archives.formats import CutOff, Found, Tar, Zip, blaming_the_archive, open_archive
 from latentmill.digest import sha256_of
 from latentmill.errors import BadRow
 from latentmill.limits import MAX_LINE_BYTES
 from latentmill.locations import CHUNK, Location
-from latentmill.tables import open_parquet
+from latentmill.tables import open_parquet, parquet_bytes
 
 _SHORT_TEXT = 1 << 16
 _MOST_LINKS = 40  # in a chain, as in Linux
@@ -84,9 +82,7 @@ class Listing:
 
     def to_bytes(self) -> bytes:
         rows = [{"name": name, **entry._asdict()} for name, entry in self.entries.items()]
-        table, sink = pa.Table.from_pylist(rows, _SCHEMA.with_metadata({"damage": self.damage or ""})), io.BytesIO()
-        pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_page_checksum=True)
-        return sink.getvalue()
+        return parquet_bytes(pa.Table.from_pylist(rows, _SCHEMA.with_metadata({"damage": self.damage or ""})))
 
 
 def sha256(file: IO[bytes], start: bytes = b"") -> str:
