@@ -74,14 +74,21 @@ def create_whole(path: Path, data: bytes) -> bool:
 
 
 @contextmanager
-def _written_beside(path: Path, data: bytes) -> Iterator[Path]:
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """A hidden name in the same folder. Whatever has it at the end is deleted."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        temporary.write_bytes(data)
-        sync(temporary)
         yield temporary
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def _written_beside(path: Path, data: bytes) -> Iterator[Path]:
+    with temporary_beside(path) as temporary:
+        temporary.write_bytes(data)
+        sync(temporary)
+        yield temporary
 
 
 def sha256(path: Path) -> str:

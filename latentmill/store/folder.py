@@ -4,15 +4,14 @@ import fcntl
 import os
 import shutil
 import time
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from latentmill.files import sync
+from latentmill.files import sync, temporary_beside
 from latentmill.store.storage import Blob, Stored
 
 
@@ -107,14 +106,9 @@ class FolderStorage:
         except (FileNotFoundError, NotADirectoryError):
             return
 
-    @contextmanager
-    def _temporary(self, name: str) -> Iterator[Path]:
-        path = (self.root / name).with_name(f".{uuid.uuid4().hex}.tmp")
-        _make_folder(path.parent)
-        try:
-            yield path
-        finally:
-            path.unlink(missing_ok=True)
+    def _temporary(self, name: str) -> AbstractContextManager[Path]:
+        _make_folder((path := self.root / name).parent)
+        return temporary_beside(path)
 
     def _publish(self, temporary: Path, name: str, replacing: str | None) -> bool:
         with (self.root / ".lock").open("a") as lock:
