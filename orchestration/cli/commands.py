@@ -62,8 +62,10 @@ def main() -> None:
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGINT))
 
 
-def _on_target(function: Callable[..., None]) -> click.Command:
-    return main.command()(click.argument("target", required=False)(config_option(json_option(function))))
+def _on_target(required: str | None = None, **settings: Any) -> Callable[[Callable[..., None]], click.Command]:
+    """A command's TARGET may be left out, unless `required` says what it must name."""
+    target = click.argument("target", metavar=required, required=bool(required))
+    return lambda function: main.command(**settings)(target(config_option(json_option(function))))
 
 
 def _config_path() -> Path:
@@ -98,7 +100,7 @@ def init(path: str, encoder: str, column: tuple[str, ...], as_json: bool, **sett
     write_config(_config_path(), {"samples": path, "columns": columns, **settings}, encoder, as_json)
 
 
-@_on_target
+@_on_target()
 @retry_option
 @shrink_option
 def plan(target: str | None, as_json: bool, retry_failed: bool, allow_shrink: bool) -> None:
@@ -113,7 +115,7 @@ def _encoding(function: Callable[..., None]) -> click.Command:
     seconds = click.option(
         "--max-seconds", type=click.FloatRange(0), metavar="N", help="Take no new row after N seconds."
     )
-    return _on_target(limit(seconds(retry_option(shrink_option(function)))))
+    return _on_target()(limit(seconds(retry_option(shrink_option(function)))))
 
 
 @_encoding
@@ -141,7 +143,7 @@ def work(target: str | None, as_json: bool, no_help: bool, **options: Any) -> No
     sys.exit(run_assets(jobs.work, config, config.select(target), RunOptions(**options, helps=not no_help), as_json))
 
 
-@_on_target
+@_on_target()
 def status(target: str | None, as_json: bool) -> None:
     """Show each asset's progress, from its manifests."""
     from orchestration.cli.status import show_status
@@ -149,7 +151,7 @@ def status(target: str | None, as_json: bool) -> None:
     show_status(_config(), target, as_json)
 
 
-@_on_target
+@_on_target()
 def failures(target: str | None, as_json: bool) -> None:
     """List the failed rows, grouped by cause."""
     from orchestration.cli.failures import show_failures
@@ -157,7 +159,7 @@ def failures(target: str | None, as_json: bool) -> None:
     show_failures(_config(), target, as_json)
 
 
-@_on_target
+@_on_target()
 @click.option("--repair", is_flag=True, help="Remove what is damaged, so that the next run makes it again.")
 def verify(target: str | None, as_json: bool, repair: bool) -> None:
     """Read every member against its checksum."""
@@ -166,7 +168,7 @@ def verify(target: str | None, as_json: bool, repair: bool) -> None:
     sys.exit(verify_assets(_config(), target, as_json, repair))
 
 
-@_on_target
+@_on_target()
 @click.option("--delete", is_flag=True, help="Delete what is due.")
 @click.option(
     "--older-than", default="7d", show_default=True, metavar="TIME", help="How long after it was first found it is due."
@@ -178,13 +180,7 @@ def gc(target: str | None, as_json: bool, delete: bool, older_than: str) -> None
     sys.exit(collect_garbage(_config(), target, as_json, delete, older_than))
 
 
-def _on_one(metavar: str) -> Callable[[Callable[..., None]], click.Command]:
-    return lambda function: main.command()(
-        click.argument("target", metavar=metavar)(config_option(json_option(function)))
-    )
-
-
-@_on_one("SET/ENCODER")
+@_on_target(required="SET/ENCODER")
 @click.argument("name", required=False)
 @click.option("--delete", is_flag=True, help="Give it up, so that `gc` may free its members.")
 def snapshot(target: str, name: str | None, as_json: bool, delete: bool) -> None:
@@ -194,7 +190,7 @@ def snapshot(target: str, name: str | None, as_json: bool, delete: bool) -> None
     keep_snapshot(_config(), target, name, as_json, delete)
 
 
-@_on_one("SET/ENCODER")
+@_on_target(required="SET/ENCODER")
 @click.option("--to", type=click.Path(path_type=Path), metavar="FILE.npz", help="Write the statistics there.")
 @click.option("--against", metavar="SET/ENCODER|FILE", help="Print the Fréchet distance to that.")
 @click.option("--over", type=click.Choice(["clips", "tokens"]), help="What an observation is. Default: clips.")
@@ -205,7 +201,7 @@ def stats(target: str, as_json: bool, **options: Any) -> None:
     show_stats(_config(), target, as_json, **options)
 
 
-@_on_one("SET")
+@_on_target(required="SET")
 @click.option("--frames", type=click.IntRange(1), required=True, metavar="N", help="Frames to a window.")
 @click.option("--seed", type=int, default=0, show_default=True)
 @click.option("--epochs", type=click.IntRange(1), default=1, show_default=True, help="Windows of each video.")
@@ -232,10 +228,7 @@ class _WithFormatOptions(click.Command):
         return super().parse_args(context, args)
 
 
-@main.command(cls=_WithFormatOptions)
-@click.argument("target", required=False)
-@config_option
-@json_option
+@_on_target(cls=_WithFormatOptions)
 @click.option("--format", metavar="NAME", help="Such as shadow-shards. Default: each of the sets' `exports`.")
 def export(target: str | None, as_json: bool, format: str | None, **options: str | None) -> None:
     """Write a finished asset in a trainer's format, unless that is up to date."""
