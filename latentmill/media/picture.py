@@ -10,7 +10,8 @@ from av.video.reformatter import ColorRange, VideoReformatter
 
 from latentmill.media.hdr import hdr_kind, tone_mapped
 
-_MATRICES = {1: "BT.709", 2: "untagged (BT.601)", 5: "BT.601", 6: "BT.601", 9: "BT.2020"}
+_UNTAGGED = 2
+_MATRICES = {1: "BT.709", _UNTAGGED: "untagged (BT.601)", 5: "BT.601", 6: "BT.601", 9: "BT.2020"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Picture:
     rotation: int  # degrees anticlockwise
     mirrored: bool
     colour: str  # how it is stored, in words
+    converted_by: str | None  # the matrix from YUV, if there is one
     hdr: str | None
     matrix: str | None  # overrides the stream's tag
     _reformatter: VideoReformatter = field(default_factory=VideoReformatter)
@@ -35,19 +37,12 @@ class Picture:
         display = frame.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(display), np.int32)[:5].tolist() if display else (1, 0, 0, 0, 1)
         rotation = (90 if b < 0 else 270) if abs(b) > abs(a) else (180 if d < 0 else 0)
-        stored = frame.width, frame.height
-        return cls(stored, (width, frame.height), rotation, a * d < b * c, _colour(frame), hdr_kind(frame), matrix)
+        stored, scaled = (frame.width, frame.height), (width, frame.height)
+        return cls(stored, scaled, rotation, a * d < b * c, *_colour(frame, matrix), hdr_kind(frame), matrix)
 
     @property
     def size(self) -> tuple[int, int]:
         return self.scaled[::-1] if self.rotation % 180 else self.scaled
-
-    @property
-    def converted_by(self) -> str | None:
-        """The matrix from YUV, if there is one."""
-        if "," not in self.colour:
-            return None
-        return "BT.601" if self.matrix or "BT.601" in self.colour else self.colour.split(", ")[1]
 
     def rgb(self, frame: av.VideoFrame) -> np.ndarray:
         if hdr_kind(frame):
@@ -69,8 +64,10 @@ class Picture:
         return {"src_colorspace": self.matrix, "interpolation": "BICUBIC", "threads": 1}
 
 
-def _colour(frame: av.VideoFrame) -> str:
+def _colour(frame: av.VideoFrame, override: str | None) -> tuple[str, str | None]:
+    """A picture's `colour` and `converted_by`."""
     if "yu" not in (name := frame.format.name):
-        return name
+        return name, None
     matrix = _MATRICES.get(frame.colorspace, f"matrix {frame.colorspace}")
-    return f"{name}, {matrix}, {'full' if frame.color_range == ColorRange.JPEG else 'limited'} range"
+    words = f"{name}, {matrix}, {'full' if frame.color_range == ColorRange.JPEG else 'limited'} range"
+    return words, "BT.601" if override or frame.colorspace == _UNTAGGED else matrix
