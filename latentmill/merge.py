@@ -23,7 +23,8 @@ def merge(planner: Planner, shard: int, mine: Manifest, arrived: Sequence[int], 
     beaten |= ~same & planner.has_later_list(stored)
     past = pa.concat_tables([ours.filter(~beaten), theirs, mine.table])
     unsettled = pc.or_(mine.table["recheck"], pc.and_(mine.table["member"].is_null(), mine.table["kind"].is_null()))
-    return planner.plan_from(shard, stored, past, mine.table["id"].filter(unsettled).combine_chunks()).manifest
+    in_doubt = mine.table["id"].filter(unsettled).to_pylist()
+    return planner.plan_from(shard, stored, past, confirm_all=False, in_doubt=in_doubt).manifest
 
 
 def _gives_way(planner: Planner, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:

@@ -107,9 +107,9 @@ class Planner:
 
     def plan(self, shard: int, stored: Manifest | None) -> ShardPlan:
         if not stored or stored.begun != self.begun:
-            return self.plan_from(shard, stored, self._earlier_layouts, None)
-        all_in_doubt = not self.changes_only or stored.root != self.media.id
-        return self.plan_from(shard, stored, stored.table, None if all_in_doubt else pa.array([], pa.string()))
+            return self.plan_from(shard, stored, self._earlier_layouts, confirm_all=True)
+        confirm_all = not self.changes_only or stored.root != self.media.id
+        return self.plan_from(shard, stored, stored.table, confirm_all)
 
     def has_later_list(self, stored: Manifest | None) -> bool:
         """Numbers start again if `samples/` is deleted, so one past the newest is an old one."""
@@ -118,10 +118,12 @@ class Planner:
         newest = newest_version(self.set)
         return newest is not None and stored.list_number <= newest.number
 
-    def plan_from(self, shard: int, stored: Manifest | None, past: pa.Table, in_doubt: pa.Array | None) -> ShardPlan:
+    def plan_from(
+        self, shard: int, stored: Manifest | None, past: pa.Table, confirm_all: bool, in_doubt: Sequence[str] = ()
+    ) -> ShardPlan:
         """Of several lines of `past` with one id, the first counts.
 
-        It confirms the media of each row that was edited or whose id is in doubt; with None, all media and members.
+        It confirms all media and members, or else the media of each row that was edited or whose id is in doubt.
         """
         version = self.samples.version
         if stored and self.has_later_list(stored):
@@ -132,13 +134,13 @@ class Planner:
         old = past.take(found)
 
         unchanged = same_rows(listed, old)
-        confirm = np.ones(len(old), bool) if in_doubt is None else ~unchanged | mask(pc.is_in(old["id"], in_doubt))
-        files, touched, resized, gone = self._restamp(old["files"].combine_chunks(), confirm, in_doubt is None)
+        confirm = ~unchanged | mask(pc.is_in(old["id"], pa.array(in_doubt, pa.string()))) | confirm_all
+        files, touched, resized, gone = self._restamp(old["files"].combine_chunks(), confirm, confirm_all)
         refused, done, failed = (mask(c.is_valid()) for c in (listed["problem"], old["member"], old["kind"]))
         edited = np.flatnonzero(done & ~unchanged & ~refused)
         unchanged[edited] = list(map(self._same_member, lines(listed.take(edited)), lines(old.take(edited))))
         deleted = np.zeros(len(old), bool)
-        if in_doubt is None:
+        if confirm_all:
             deleted[:] = [bool(key) and self._is_deleted(key) for key in old["member"].to_pylist()]
         waiting = mask(pc.greater(old["retry_at"], datetime.now(UTC)))
         waiting &= ~(confirm & equal(old["kind"], MissingMedia.kind))
