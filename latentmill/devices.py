@@ -113,11 +113,15 @@ class Devices:
             self._in_background(partial(self._load, self._new_worker(), name))
 
     def _lock_one(self) -> str | None:
-        for name, card in () if self._fault else self._unstarted.items():
-            if not card or (held := device_locks.lock(card)) is not None:
-                self._locks += [held] if card and held is not None else []
-                del self._unstarted[name]
-                return name
+        if self._fault:
+            return None
+        for name, card in self._unstarted.items():
+            if card:
+                if (held := device_locks.lock(card)) is None:
+                    continue
+                self._locks.append(held)
+            del self._unstarted[name]
+            return name
         return None
 
     def _new_worker(self) -> Worker:
