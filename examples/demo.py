@@ -14,13 +14,13 @@ FOLDER = Path("demo")
 LATENTMILL = Path(sys.executable).with_name("latentmill")
 # Each clip's id, its caption, and the FFmpeg source that draws it.
 CLIPS = [
-    ("fractal", "a zoom into the Mandelbrot set", "mandelbrot", "size=832x480:rate=16:end_pts=40:maxiter=256"),
+    ("fractal", "a zoom into the Mandelbrot set", "mandelbrot", "size=832x480:rate=16:end_pts=16:maxiter=256"),
     ("pattern", "a moving test pattern", "testsrc2", "size=832x480:rate=16"),
 ]
 CONFIG = """\
 store: ./store
 encoders:
-  vjepa2: {type: vjepa2}
+  vjepa2: {type: vjepa2, frames: 16}  # the usual 64 take a CPU about a minute a clip
   codes: {type: shadow, eye: base, table: random}  # a SHADOW model needs its release's eye and table instead
 sets:
   clips:
@@ -35,7 +35,7 @@ def draw(path: Path, source: str, options: str) -> None:
     graph.link_nodes(graph.add(source, options), graph.add("buffersink")).configure()
     with av.open(path, "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("libx264", rate=16, width=832, height=480)
-        for frame in islice(iter(graph.vpull, None), 81):
+        for frame in islice(iter(graph.vpull, None), 32):
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
 

@@ -79,11 +79,11 @@ def build_text_encoder(tokenizer: transformers.Qwen2Tokenizer, seed: int) -> tor
     return model
 
 
-def build_video_vae(seed: int) -> torch.nn.Module:
+def build_video_vae(seed: int, channels: tuple[int, ...]) -> torch.nn.Module:
     """16x in space and 17n+5 frames to 5n+2 latents, with statistics that are not the identity."""
     vae = diffusers.AutoencoderKLMiniMaxH3(
         latent_channels=LATENT_CHANNELS,
-        block_out_channels=(4, 8, 8, 16),
+        block_out_channels=channels,
         layers_per_block=1,
         spatial_downsample_factors=(2, 2, 2, 2),
         temporal_downsample_factors=(1, 2, 2, 1),
@@ -128,7 +128,8 @@ def write_pipeline(out_dir: Path, seed: int = 0, full_canvas: bool = False) -> N
         "tokenizer": tokenizer,
         "processor": build_processor(tokenizer),
         "text_encoder": build_text_encoder(tokenizer, seed),
-        "vae": build_video_vae(seed),
+        # On whole tiles, torch takes a slow convolution for fewer channels than these.
+        "vae": build_video_vae(seed, (6, 10, 8, 16) if full_canvas else (4, 8, 8, 16)),
         "audio_vae": build_audio_vae(seed),
     }
     index: dict[str, object] = {"_class_name": "MiniMaxH3ModularPipeline", "_blocks_class_name": "MiniMaxH3Blocks"}
