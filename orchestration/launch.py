@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 from uuid import uuid4
 
@@ -28,12 +28,14 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 def materialize(config: Config, assets: Sequence[Asset], options: RunOptions, progress: Progress) -> Iterator[Result]:
+    def only(asset: Asset, lent: dict[str, Crew]) -> dg.Definitions:
+        return define(replace(config, assets=(asset,)), lent={PROGRESS: progress, **lent})
+
     def encode(asset: Asset, crew: Crew) -> Result:
-        lent = {PROGRESS: progress, encoder_key(asset): crew}
-        return _materialize(define(config, lent=lent), instance, asset, options, started)
+        return _materialize(only(asset, {encoder_key(asset): crew}), instance, asset, options, started)
 
     def export(asset: Asset, named: NamedExport) -> Result:
-        return _export(define(config, lent={PROGRESS: progress}), instance, asset, named)
+        return _export(only(asset, {}), instance, asset, named)
 
     home, started = dagster_home(config), time.monotonic()
     with dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": _NO_CAPTURE}) as instance:
