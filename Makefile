@@ -17,11 +17,12 @@ test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
 # Needs chromium, ffmpeg and micromamba on the PATH, and downloads the real weights.
-test-slow: $(INSTALLED) build/minio
+test-slow: $(INSTALLED) build/servers
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist worksteal -m slow --durations 10
 
-build/minio:
-	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge minio-server
+build/servers:
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge \
+		minio-server postgresql redis-server docker-compose
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -30,7 +31,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # torchcodec needs FFmpeg's shared libraries, which come with the ffmpeg package.
-bench: $(INSTALLED) build/minio
+bench: $(INSTALLED) build/servers
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.vjepa2
 	$(BIN)/python -m benchmarks.shadow
@@ -58,5 +59,5 @@ constraints:
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	@echo "Installing latentmill and its dependencies into .venv; this takes a few minutes."
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[cluster,dev]'
 	@touch $@

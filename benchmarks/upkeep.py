@@ -1,6 +1,6 @@
 """What keeps a store current, in a folder and on MinIO, each beside a plain script that does the least it must.
 
-Each row has a stand-in for its video, and one of 40 kB for its member. `make build/minio` installs the server.
+Each row has a stand-in for its video, and one of 40 kB for its member. `make build/servers` installs the server.
 """
 
 import argparse

@@ -13,7 +13,8 @@ from latentmill.heartbeat import Heartbeat, beating
 HEARTBEAT = ".dagster/latentmill_heartbeat"  # with that prefix, the UI does not show a tag
 OURS = "latentmill/task"
 _TO_START = 900  # seconds for a run of ours to show its first heartbeat
-_UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+_CANCELING = dg.DagsterRunStatus.CANCELING
+_UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, _CANCELING]
 
 
 def heartbeat_tag(run_id: str) -> dict[str, str]:
@@ -64,6 +65,8 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> list[str]:
             ours = OURS in run.tags or (encodes and run.status == dg.DagsterRunStatus.STARTING)
             why = "It never began to work." if late and ours else None
         if why and (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:
-            instance.report_run_failed(run, f"{why} Finished rows are kept, and the next run goes on from there.")
+            # One that failed may be retried, which its canceller would not want.
+            end = instance.report_run_canceled if now.status == _CANCELING else instance.report_run_failed
+            end(run, f"{why} Finished rows are kept, and the next run goes on from there.")
             dead.append(run.run_id)
     return dead

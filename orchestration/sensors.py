@@ -20,6 +20,7 @@ from orchestration.requests import (
     as_they_are_now,
     busy_shards,
     encode_request,
+    fit_the_pool_to_the_workers,
     job_name,
     last_failure,
     limit_the_pool,
@@ -110,6 +111,7 @@ def _exports(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) 
 )
 def _dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
     limit_the_pool(context.instance)  # for backfills from the UI
+    fit_the_pool_to_the_workers(context.instance)
     dead = fail_dead_runs(context.instance)
     return dg.SkipReason(f"Marked as failed: {', '.join(dead)}." if dead else "No run has died.")
 

@@ -2,7 +2,6 @@
 
 import http.client
 import os
-import socket
 import subprocess
 import threading
 import time
@@ -14,7 +13,7 @@ from uuid import uuid4
 
 import boto3
 
-from tests.conftest import ROOT
+from tests.compose import PROGRAMS, free_port
 from tests.project import wait_until
 
 Request = namedtuple("Request", "method key query headers")
@@ -54,11 +53,10 @@ def minio(folder):
             connection.request("GET", "/minio/health/cluster")
             return connection.getresponse().status == 200
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = int(free_port())
     settings = {"ROOT_USER": "latentmill", "ROOT_PASSWORD": "latentmill", "UPDATE": "off", "BROWSER": "off"}
     environment = os.environ | {f"MINIO_{name}": value for name, value in settings.items()} | {"HOME": str(folder)}
-    command = [ROOT / "build/minio/bin/minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
+    command = [PROGRAMS / "minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
     with subprocess.Popen(command, env=environment) as server:
         try:
             wait_until(ready)

@@ -16,6 +16,7 @@ import pytest
 
 from latentmill.errors import NotReady
 from orchestration.instance import dagster_home
+from tests.compose import kill
 from tests.conftest import ROOT
 from tests.project import wait_until
 from tests.toy import diary, toy_rows
@@ -33,9 +34,7 @@ def daemon(project):
         try:
             yield instance
         finally:
-            for each in [process, *process.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    each.kill()
+            kill(process)
 
 
 def served(project, set="walks"):

@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from latentmill.rows import shard_of
+from tests.compose import free_port
 from tests.conftest import ROOT
 from tests.project import LATENTMILL, wait_until
 
@@ -22,8 +23,7 @@ def listens(port):
 
 @pytest.fixture
 def address(project):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = int(free_port())
     project.set["shards_per_run"] = 1
     project.save()
     (project.folder / "encoders.py").write_text("raise SystemExit('hidden')")

@@ -100,6 +100,10 @@ class Toy:
         what, _, where = (trouble or "").partition(" in ")
         if where != stage or self.options.diary.with_suffix(".go").exists():
             return
+        if what == "wait":
+            while not self.options.diary.with_suffix(".go").exists():
+                time.sleep(0.1)
+            return
         if what == "die once":
             self.options.diary.with_suffix(".go").touch()
         if what.startswith("die"):

@@ -17,7 +17,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: work
-          image: your-image-with-latentmill
+          image: your-registry/latentmill  # docker build --build-arg DEVICE=cuda
           command: [latentmill, work, --config, /config/latentmill.yaml]
           envFrom: [{secretRef: {name: latentmill-aws}}]
           resources:

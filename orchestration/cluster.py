@@ -1,0 +1,70 @@
+"""Runs on other machines: Dagster's launcher for Celery, and the app of `celery --app orchestration.cluster worker`.
+
+A whole run goes to a worker, not a step, so that its heartbeat ends with its machine. Dagster's `run_retries` then
+starts it again on another. Celery alone could not tell a lost task from one that takes a day.
+"""
+
+import os
+import signal
+import subprocess
+from typing import Any
+
+import dagster as dg
+from celery.signals import worker_shutting_down
+from celery.worker.state import active_requests
+from dagster._grpc.types import ExecuteRunArgs
+from dagster._serdes import unpack_value
+from dagster_celery.config import DEFAULT_CONFIG, TASK_EXECUTE_JOB_NAME
+from dagster_celery.launcher import CeleryRunLauncher
+from dagster_celery.make_app import make_app
+
+from latentmill.errors import UsageError
+
+if not (_BROKER := os.environ.get("CELERY_BROKER_URL")):
+    raise UsageError("CELERY_BROKER_URL is not set; it names the cluster's Redis, as in redis://:password@host:6379")
+
+_TO_ANSWER = 3  # seconds
+# A run has all of a machine's devices, and no other waits behind it there.
+_SETTINGS = {"worker_concurrency": 1, "worker_disable_prefetch": True, "task_ignore_result": True}
+app = make_app({"broker": _BROKER, "config_source": DEFAULT_CONFIG | _SETTINGS})
+
+
+class Launcher(CeleryRunLauncher):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.celery = app
+
+    @property
+    def supports_check_run_worker_health(self) -> bool:
+        return False  # the task of a lost worker stays "started"
+
+    def terminate(self, run_id: str) -> bool:
+        """Unless it is marked first, a run that is stopped counts as pre-empted, and is started again."""
+        if (run := self._instance.get_run_by_id(run_id)) is None or run.is_finished:
+            return False
+        self._instance.report_run_canceling(run)
+        if run.status == dg.DagsterRunStatus.STARTING:
+            self._instance.report_run_canceled(run)
+        return super().terminate(run_id)
+
+
+def count_workers() -> int:
+    return len(app.control.ping(timeout=_TO_ANSWER))
+
+
+def _execute(execute_job_args_packed: Any) -> None:
+    """In a new process: Celery's own may have no children, and would keep the definitions of its first run."""
+    run = subprocess.Popen(unpack_value(execute_job_args_packed, ExecuteRunArgs).get_command_args())
+    usual = signal.signal(signal.SIGTERM, lambda *_: run.terminate())
+    run.wait()
+    signal.signal(signal.SIGTERM, usual)
+
+
+def _hand_back(**_: object) -> None:
+    """Celery would wait for the run, and a machine that is being pre-empted cannot."""
+    for request in active_requests:
+        os.kill(request.worker_pid, signal.SIGTERM)
+
+
+app.task(name=TASK_EXECUTE_JOB_NAME)(_execute)
+worker_shutting_down.connect(_hand_back)
