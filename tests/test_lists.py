@@ -8,14 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from latentmill.archives.archive import Archives
 from latentmill.errors import UsageError
+from latentmill.lists import sources
 from latentmill.lists.columns import Columns
 from latentmill.lists.fields import read_fields
 from latentmill.lists.parse import parse
 from latentmill.lists.record import Listed
 from latentmill.lists.sources import Sources
+from latentmill.lists.versions import parse_list
 from latentmill.rows import shard_of
-from tests.project import counts
+from tests.project import Project, counts
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
 CLEAN = '{"id": "007", "target": "é.mp4", "start_frame": 12}\n{"id": "7", "target": "b.mp4", "text": "NA\u2028"}\n'
@@ -160,7 +163,7 @@ def test_each_version_is_parsed_once_and_numbered(project, monkeypatch):
     project.rows(CLEAN.encode())
     first = project.read_list().version
     project.rows(CLEAN.encode() + b'{"target": "c.mp4"}\n')
-    monkeypatch.setattr(Sources, "rows", lambda _: pytest.fail("parsed again"))
+    monkeypatch.setattr(Sources, "rows", lambda *_: pytest.fail("parsed again"))
     second = project.read_list().version
     assert (first.number, second.number) == (1, 2)
     assert [a != b for a, b in zip(first.digests, second.digests, strict=True)] == [
@@ -168,11 +171,38 @@ def test_each_version_is_parsed_once_and_numbered(project, monkeypatch):
     ]
 
 
+def test_only_what_was_appended_is_parsed(project, monkeypatch):
+    project.set["columns"] = {"text": "Says"}
+    project.rows(first := '{"target": "a.mp4", "Says": "é", "end": 1}\r\n{"target": "b')
+    parsed = []
+    monkeypatch.setattr(sources, "read_fields", lambda *given: parsed.append(given[0]) or read_fields(*given))
+    assert [row["id"] for row in project.rows(first + '.mp4"}\n{"target": "c.mp4"}')] == ["a.mp4", "b.mp4", "c.mp4"]
+    assert parsed == [{"target": "b.mp4"}, {"target": "c.mp4"}]
+    assert ["'end' trims nothing" in warning for warning in project.read_list().version.warnings] == [True]
+
+
+PIECES = ["\n", "\r", "\ufeff", "[", '{"target": ', '"é.mp4"}', '{"id": "a", "target": "b", "start": 1}\n']
+PIECES += [f'{{"target": "{name}"}}{end}' for name in "abcdefg" for end in ("", "\n", "\r\n")]
+EDITS = st.tuples(st.sampled_from([0, 0, 0, 1, 20]), st.lists(st.sampled_from(PIECES), max_size=3), st.integers(0, 9))
+
+
+@given(st.lists(EDITS, min_size=2, max_size=5))
+def test_a_list_that_was_read_in_steps_is_as_one_read_whole(tmp_path_factory, edits):
+    project, text = Project(tmp_path_factory.mktemp("steps"), "model"), '{"target": "first"}\n' * 6
+    for cut, added, setting in edits:
+        text = text[: len(text) - cut] + "".join(added)
+        project.set.update(shards=2 if setting else 3, pixel_aspect="ignore" if setting == 1 else "apply")
+        (project.folder / "walks.jsonl").write_bytes(text.encode())
+        ours, settings = project.read_list().version, project.load().assets[0].settings
+        whole = parse_list(Sources(settings, Archives(None, keep=False)), settings).version
+        assert (ours.digests, ours.warnings, ours.mark) == (whole.digests, whole.warnings, whole.mark)
+
+
 def test_a_list_that_changes_while_it_is_read_is_read_again(project, monkeypatch):
     records = Sources.rows
 
-    def growing(source):
-        yield from records(source)
+    def growing(*arguments):
+        yield from records(*arguments)
         (project.folder / "walks.jsonl").write_text(CLEAN + '{"target": "c.mp4"}\n', "utf-8")
 
     with monkeypatch.context() as patch:

@@ -37,6 +37,11 @@ class Columns:
             f"call that column {key!r}, or name it in the set's `columns: {{{key}: NAME}}`"
         )
 
+    def telling(self) -> list[str]:
+        """Of the columns seen, those that `check_seen` looks for."""
+        sought = set(map(plain, [*self._named.values(), *_TRIM_NOTHING]))
+        return sorted(column for column in self.seen if plain(column) in sought)
+
     def check_seen(self) -> list[str]:
         """After all records: refuse a named column that none had, and warn of one that seems to trim."""
         seen, taken = set(map(plain, self.seen)), set(map(plain, self._named.values()))

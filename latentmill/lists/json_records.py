@@ -7,6 +7,7 @@ from typing import Any
 
 from latentmill.errors import UsageError
 from latentmill.limits import MAX_DEPTH
+from latentmill.lists.marks import Marker
 from latentmill.lists.record import Record
 from latentmill.lists.text import TOO_LONG, read_lines, read_text
 from latentmill.locations import Location
@@ -16,8 +17,10 @@ TOO_DEEP = f"JSON is nested over {MAX_DEPTH} deep; flatten it"
 DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else name)
 
 
-def json_lines(path: Location, encoding: str, warn: Callable[[str], None]) -> Iterator[Record]:
-    for number, line in read_lines(path, encoding, growing=True):
+def json_lines(
+    path: Location, encoding: str, warn: Callable[[str], None], marker: Marker | None = None
+) -> Iterator[Record]:
+    for number, line in read_lines(path, encoding, growing=True, marker=marker):
         if line is None:
             yield Record(number, {}, TOO_LONG)
         elif text := line.strip():

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from latentmill.archives.names import compressed_tar
 from latentmill.limits import MAX_DEPTH, MAX_LINE_BYTES
 from latentmill.lists.json_records import TOO_DEEP
+from latentmill.lists.marks import NotAppended
 from latentmill.lists.record import Listed
 from latentmill.locations import Location
 from latentmill.manifest import LISTED, lines
@@ -36,6 +37,15 @@ def parse(rows: Iterable[Listed], shards: int, pixel_aspect: str, root: Location
     owner = np.array(owners, np.int64)[kept]
     groups = np.split(kept[np.argsort(owner, kind="stable")], np.bincount(owner, minlength=shards).cumsum()[:-1])
     return [table.take(group) for group in groups]
+
+
+def extend(earlier: list[pa.Table], lines_kept: int, added: list[pa.Table]) -> list[pa.Table]:
+    """Each shard's rows from the first lines of a file, and then those that were parsed from the rest."""
+    kept = [table.slice(0, pc.sum(pc.less_equal(table["line"], lines_kept), min_count=0).as_py()) for table in earlier]
+    rest = pa.concat_tables([*added, *(table.slice(len(start)) for table, start in zip(earlier, kept, strict=True))])
+    if pc.any(pc.is_in(pa.concat_tables(kept)["id"], rest["id"].combine_chunks(), skip_nulls=True)).as_py():
+        raise NotAppended  # rows that share an id are settled together
+    return list(map(pa.concat_tables, zip(kept, added, strict=True)))
 
 
 def _owner(row: Listed) -> str:

@@ -17,6 +17,7 @@ from latentmill.lists.columns import Columns
 from latentmill.lists.delimited import delimited
 from latentmill.lists.fields import read_fields
 from latentmill.lists.json_records import json_file, json_lines
+from latentmill.lists.marks import Mark, Marker, NotAppended
 from latentmill.lists.parquet import parquet
 from latentmill.lists.record import Listed, Record
 from latentmill.lists.videos import VIDEO_SUFFIXES, captioned_video, packed_videos, walk
@@ -27,6 +28,8 @@ from latentmill.s3.client import Refused
 if TYPE_CHECKING:
     from latentmill.config import SetSettings
 
+# Raise this when a change to the code makes other rows of the same list.
+PARSER_VERSION = 1
 _JSON_LINES, _DELIMITED, _PARQUET = (".jsonl", ".ndjson", ".jsonlines"), (".csv", ".tsv"), (".parquet", ".pq")
 _LIST_FILES = (*_JSON_LINES, ".json", *_DELIMITED, *_PARQUET)
 _KINDS = "JSON Lines, a JSON array, CSV, TSV or Parquet"
@@ -37,6 +40,8 @@ class Sources:
 
     def __init__(self, settings: "SetSettings", archives: Archives) -> None:
         self._settings = settings
+        self._reading = [PARSER_VERSION, settings.shards, settings.columns, settings.encoding, settings.pixel_aspect]
+        self.mark: Mark | None = None  # once the rows are read, if they can be read on from there
         self._said: list[str] = []
         self._left_out = defaultdict[str, list[str]](list)
         self._base, names = _expand(settings.samples)
@@ -61,6 +66,7 @@ class Sources:
                 self._videos and self._from_root(self._base),
                 notes and (notes.name, notes.stamp()),
                 self.warnings,
+                self._reading,
             ]
         )
 
@@ -76,11 +82,15 @@ class Sources:
             for why, names in sorted(self._left_out.items())
         ]
 
-    def rows(self) -> Iterator[Listed]:
-        """`columns` describes the list files, or the annotations if there are none."""
+    def rows(self, earlier: Mark | None = None) -> Iterator[Listed]:
+        """All, or those after a mark. `columns` describes the list files, or the annotations if there are none."""
         named, notes = self._settings.columns, self._settings.annotations
-        columns = Columns(named)
-        if not notes:
+        columns, self._said = Columns(named), []
+        if self._is_one_file_of_lines():
+            yield from self._rows_after(earlier, columns)
+        elif earlier:
+            raise NotAppended
+        elif not notes:
             yield from self._listed(columns)
         else:
             of_notes = Columns({} if self.has_list_files else named, keys=("id", "target"))
@@ -94,6 +104,18 @@ class Sources:
                 if lone:
                     self._said.append(f"{notes.name}: {what}, left out: {len(lone):,} ({_some(lone)})")
         self._said += columns.check_seen()
+
+    def _is_one_file_of_lines(self) -> bool:
+        alone = len(self._files) == 1 and not self._videos and not self._settings.annotations
+        return alone and self._files[0].lower().removesuffix(".gz").endswith(_JSON_LINES)
+
+    def _rows_after(self, earlier: Mark | None, columns: Columns) -> Iterator[Listed]:
+        [name] = self._files
+        marker = Marker(digest([self._reading, name, folder := self._folder(name)]), earlier := earlier or Mark())
+        columns.seen.update(earlier.columns)
+        records = json_lines(self._base / name, self._settings.encoding, self._said.append, marker)
+        yield from _read(name, folder, records, columns)
+        self.mark = marker.mark(columns.telling())
 
     def _add(self, name: str) -> None:
         path = self._base / name

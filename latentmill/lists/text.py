@@ -10,6 +10,7 @@ from typing import IO, cast
 
 from latentmill.errors import UsageError
 from latentmill.limits import MAX_LINE_BYTES
+from latentmill.lists.marks import Marker
 from latentmill.locations import Location
 
 TOO_LONG = f"the line is over {MAX_LINE_BYTES >> 20} MiB; write one record a line, and keep big values in files"
@@ -17,13 +18,18 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _HALF_A_LETTER = re.compile("[\udcc2-\udcf4][\udc80-\udcbf]{0,2}\\Z")
 
 
-def read_lines(path: Location, encoding: str, growing: bool = False) -> Iterator[tuple[int, str | None]]:
+def read_lines(
+    path: Location, encoding: str, growing: bool = False, marker: Marker | None = None
+) -> Iterator[tuple[int, str | None]]:
     """Each line with its number and a plain line end, or None for one past the limit.
 
     A file that is still growing may end in mid-character.
     """
     with _opened(path, encoding) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), ""), 1):
+        lines = iter(lambda: file.readline(MAX_LINE_BYTES + 1), "")
+        for number, line in (
+            enumerate(marker.following(lines), marker.skip(file) + 1) if marker else enumerate(lines, 1)
+        ):
             if not line.isascii():
                 line = _checked(_HALF_A_LETTER.sub("", line) if growing else line, number, path, encoding)
             if len(line) > MAX_LINE_BYTES // 4 and len(line.rstrip("\n").encode()) > MAX_LINE_BYTES:

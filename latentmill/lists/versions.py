@@ -2,18 +2,19 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from latentmill.archives.archive import Archives
-from latentmill.digest import digest
 from latentmill.errors import UsageError
-from latentmill.lists.parse import SCHEMA, parse
+from latentmill.lists.marks import Mark, NotAppended
+from latentmill.lists.parse import SCHEMA, extend, parse
 from latentmill.lists.sources import Sources
 from latentmill.lists.videos import VIDEO_SUFFIXES
 from latentmill.media_root import MediaRoot
@@ -23,9 +24,6 @@ from latentmill.tables import open_parquet
 
 if TYPE_CHECKING:
     from latentmill.config import SetSettings
-
-# Raise this when a change to the code makes other rows of the same list.
-PARSER_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,7 @@ class ListVersion:
     sizes: list[int]  # of each shard
     digests: list[str]
     warnings: list[str]
+    mark: dict[str, Any] | None = None  # a Mark
 
     @property
     def rows(self) -> int:
@@ -69,15 +68,17 @@ def read_list(folder: SetFolder, settings: "SetSettings", *, allow_shrink: bool,
     archives, second_chances = Archives(folder, keep), iter([True] * 3)
     while True:
         newest, source = newest_version(folder), Sources(settings, archives)
-        stamp = _stamp(source, settings)
-        if newest and newest.stamp == stamp and (data := folder.samples.load(newest.file, bytes)):
+        stamp, earlier = source.stamp, None
+        if newest and (newest.stamp == stamp or newest.mark) and (data := folder.samples.load(newest.file, bytes)):
             if _file_name(data) == newest.file:
-                return SampleList(newest, data, source.media)
-            if keep:
+                earlier = SampleList(newest, data, source.media)
+            elif keep:
                 folder.storage.delete(f"{folder.samples.path}/{newest.file}")
+        if earlier and earlier.version.stamp == stamp:
+            return earlier
 
         try:
-            parsed = parse_list(source, settings)
+            parsed = parse_list(source, settings, earlier)
             if newest and not allow_shrink and newest.rows - parsed.version.rows > max(newest.rows / 2, 100):
                 raise UsageError(
                     f"{settings.samples} shrank from {newest.rows} rows to {parsed.version.rows}, so it is probably "
@@ -100,24 +101,31 @@ def read_list(folder: SetFolder, settings: "SetSettings", *, allow_shrink: bool,
 def glance(settings: "SetSettings") -> tuple[str, str]:
     """The stamp that a version would have if it were read now, and its media root's id. It reads no record."""
     source = Sources(settings, Archives(None, keep=False))
-    return _stamp(source, settings), source.media.id
+    return source.stamp, source.media.id
 
 
-def parse_list(source: Sources, settings: "SetSettings") -> SampleList:
-    """A version that has no number yet."""
-    tables = parse(source.rows(), settings.shards, settings.pixel_aspect, source.root)
+def parse_list(source: Sources, settings: "SetSettings", earlier: SampleList | None = None) -> SampleList:
+    """A version that has no number yet. It is the same with `earlier` as without."""
+    tables = _tables(source, settings, earlier)
     if not any(tables):
         wanted = "rows" if source.has_list_files else f"videos ({' '.join(VIDEO_SUFFIXES)})"
         remedy = "add some, or give a glob of the lists in it" if source.is_folder else "add some"
         raise UsageError("; ".join([f"{settings.samples} has no {wanted}", *source.warnings, remedy]))
     data = _to_parquet(tables)
     sizes, digests = list(map(len, tables)), list(map(_digest, tables))
-    return SampleList(ListVersion(0, None, _file_name(data), sizes, digests, source.warnings), data, source.media)
+    mark = asdict(source.mark) if source.mark else None
+    return SampleList(ListVersion(0, None, _file_name(data), sizes, digests, source.warnings, mark), data, source.media)
 
 
-def _stamp(source: Sources, settings: "SetSettings") -> str:
-    reading = [PARSER_VERSION, settings.shards, settings.columns, settings.encoding, settings.pixel_aspect]
-    return digest([source.stamp, reading])
+def _tables(source: Sources, settings: "SetSettings", earlier: SampleList | None) -> list[pa.Table]:
+    def parsed(after: Mark | None) -> list[pa.Table]:
+        return parse(source.rows(after), settings.shards, settings.pixel_aspect, source.root)
+
+    if earlier and earlier.version.mark and (mark := Mark(**earlier.version.mark)).lines:
+        with suppress(NotAppended):
+            added = parsed(mark)
+            return extend(list(map(earlier.shard, range(settings.shards))), mark.lines, added)
+    return parsed(None)
 
 
 def _to_parquet(tables: list[pa.Table]) -> bytes:
