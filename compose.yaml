@@ -35,7 +35,7 @@ services:
     environment:
       POSTGRES_USER: dagster
       POSTGRES_PASSWORD: ${PASSWORD}
-    healthcheck: {test: [CMD, pg_isready, --host, 127.0.0.1], interval: 2s, retries: 30}
+    healthcheck: {test: [CMD, pg_isready, --username, dagster, --host, 127.0.0.1], interval: 2s, retries: 30}
     ports: ["127.0.0.1:5432:5432"]
     volumes: [postgres:/var/lib/postgresql]
 

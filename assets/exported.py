@@ -1,10 +1,11 @@
 """An export, as an asset downstream of its encoder's."""
 
+import os
 from typing import Any
 
 import dagster as dg
 
-from assets.encoded import encoded_key
+from assets.encoded import POOL, encoded_key
 from assets.steps import RETRIES, plain, retrying_faults
 from latentmill.config import Asset, NamedExport
 from latentmill.export import export
@@ -29,6 +30,7 @@ def export_asset(asset: Asset, named: NamedExport) -> dg.AssetsDefinition:
         specs=[spec],
         backfill_policy=dg.BackfillPolicy.single_run(),  # or Dagster refuses a range that also selects it
         retry_policy=RETRIES,
+        pool=POOL if os.environ.get("CELERY_BROKER_URL") else None,  # there it takes a worker, as an encoder's run does
         required_resource_keys={store_key(asset.prefix), PROGRESS},
     )
     def write(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:

@@ -12,6 +12,8 @@ from latentmill.errors import LatentmillError, MachineFault, UsageError
 from resources import PROGRESS
 
 RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL, jitter=dg.Jitter.PLUS_MINUS)
+# Where Dagster retries runs, this makes it retry one although it was a step that failed.
+TRY_ELSEWHERE = "dagster/retry_on_asset_or_op_failure"
 
 
 class _Stopped(dg.DagsterError, KeyboardInterrupt):
@@ -33,6 +35,8 @@ def retrying_faults(context: dg.AssetExecutionContext, label: str) -> Iterator[N
     except (MachineFault, OSError) as fault:
         if context.retry_number < RETRIES.max_retries:
             getattr(context.resources, PROGRESS).say(f"{label}: {fault}. Finished rows are kept; trying again shortly.")
+        else:
+            context.instance.add_run_tags(context.run_id, {TRY_ELSEWHERE: "true"})
         raise
     except LatentmillError as error:
         metadata = {"usage": isinstance(error, UsageError)}

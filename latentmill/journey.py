@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -65,15 +65,16 @@ class Journey:
             return Arrival(again, media_gone=identity.media_gone)
         # A part that needs neither the model nor a file costs less to make than to read from another member.
         costly = [name for name, inputs in identity.inputs.items() if inputs.needs_model or inputs.files]
-        with self.shelf.claim(identity.digests[name] for name in costly or identity.inputs) as release:
-            while not (member := self.shelf.adopt(identity.key)):
+        while True:
+            with self.shelf.claim(identity.digests[name] for name in costly or identity.inputs) as release:
+                if member := self.shelf.adopt(identity.key):
+                    return Arrival(_done(identity, member), media_gone=identity.media_gone)
                 parts = self.shelf.parts(identity.digests, costly)
                 release(identity.digests[name] for name in parts)
-                try:
+                with suppress(Helped):
                     return self._make(task, identity, parts, reserved, lease) or Arrival(before)
-                except Helped:
-                    lease.wait(lambda: self.fetcher.stopped or self.planner.folder.has_member(identity.key))
-        return Arrival(_done(identity, member), media_gone=identity.media_gone)
+            # Without the claim, which a row that this run helps with may need before the helper can go on.
+            lease.wait(lambda: self.fetcher.stopped or self.planner.folder.has_member(identity.key))
 
     def _make(
         self, task: Task, identity: Identity, parts: dict[str, Part], reserved: ExitStack, lease: RowLease

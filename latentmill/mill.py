@@ -17,7 +17,7 @@ from latentmill.crew import Crew
 from latentmill.device_locks import DevicesBusy
 from latentmill.errors import MachineFault
 from latentmill.fetch import Fetcher, Item
-from latentmill.helping import RowLease, begin_help, end_help
+from latentmill.helping import RowLease, end_help, heed_helpers
 from latentmill.journey import Arrival, Journey
 from latentmill.leases import ALL, POLL, Leases
 from latentmill.ledger import Ledger, Report
@@ -77,9 +77,9 @@ class Mill:
 
         self._open: list[Ledger] = []
         self._refusal: MachineFault | None = None
-        self._in_flight: dict[Future[Arrival], tuple[Ledger, Task]] = {}
+        self._in_flight: dict[Future[Arrival], tuple[Ledger, Task, RowLease]] = {}
         self._used_model = self._arrived = self._rows = self._rows_planned = self._tasks_planned = 0
-        self._saved = time.monotonic()
+        self._saved = self._heeded = time.monotonic()
 
     def run(self, shards: Sequence[int]) -> Generator[Report, None, None]:
         """Report each shard as it ends."""
@@ -138,7 +138,7 @@ class Mill:
             if self._must_stop():
                 break
             lease = RowLease(self._leases, shard.name, [self._planner.contract.id, task.row.id], shard.helping)
-            self._in_flight[threads.submit(journey, task, fetcher.reserve(needs), lease)] = shard, task
+            self._in_flight[threads.submit(journey, task, fetcher.reserve(needs), lease)] = shard, task, lease
             shard.in_flight += 1
         shard.in_flight -= 1
 
@@ -151,7 +151,6 @@ class Mill:
             yield from fetcher.line_up(tasks, paths)
             return
         tasks = (task for task in tasks if task.reason != Reason.RETRY and not any(map(compressed_tar, paths(task))))
-        begin_help(self._leases, shard.name)
         looked = time.monotonic()
         for entry in reversed(list(fetcher.line_up(tasks, paths))):
             if time.monotonic() > looked + POLL:
@@ -178,6 +177,9 @@ class Mill:
             time.sleep(timeout)
         for future in wait(self._in_flight, timeout, FIRST_COMPLETED).done:
             self._record(future)
+        if time.monotonic() > self._heeded + POLL:
+            heed_helpers(self._leases, (lease for *_, lease in self._in_flight.values()))
+            self._heeded = time.monotonic()
         if self._tasks_planned:
             expected = round(self._tasks_planned * max(1, self._rows / self._rows_planned))
             self._progress.show(str(self._asset), min(self._arrived, expected), expected)
@@ -194,13 +196,13 @@ class Mill:
 
     def _close(self, shard: Ledger) -> Manifest:
         manifest = shard.save()
-        if self._leases.release(shard.name) or shard.was_held:
+        if self._leases.release(shard.name) or (shard.was_held and not self._leases.holder(shard.name)):
             end_help(self._leases, shard.name)
         return manifest
 
     def _record(self, future: Future[Arrival]) -> None:
         arrival = future.result()
-        shard, task = self._in_flight.pop(future)
+        shard, task, _ = self._in_flight.pop(future)
         shard.record(task, arrival)
         self._used_model += arrival.used_model
         self._arrived += not shard.helping

@@ -7,10 +7,12 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from latentmill.heartbeat import Heartbeat
+from latentmill.helping import begin_help
 from latentmill.leases import ALL, POLL, Leases
 from latentmill.ledger import Ledger
 from latentmill.manifest import shard_name
 
+_NOTICE = 3  # polls, by when the holder has seen a helper's sign
 _HELP_AGAIN = 60.0  # seconds, by when the holder has saved what is left
 
 
@@ -24,6 +26,7 @@ class Rota:
         self._waiting, self._next_look = deque[int](), 0.0
         self._held_up: dict[int, Ledger | None] = {}  # by another run; with what this one has done of each so far
         self._helped: dict[int, float] = {}
+        self._announced = -1  # the shard that it is about to help with
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
@@ -67,8 +70,12 @@ class Rota:
     def _help(self) -> Ledger | None:
         """Chosen at random, so that helpers spread out."""
         due = [n for n in self._waiting if time.monotonic() > self._helped.get(n, -math.inf) + _HELP_AGAIN]
-        if not due or not self._leases.holder(shard_name(number := random.choice(due), self._shards)):
+        if self._announced not in due:
+            if due and self._leases.holder(name := shard_name(number := random.choice(due), self._shards)):
+                begin_help(self._leases, name)
+                self._announced, self._next_look = number, time.monotonic() + _NOTICE * POLL
             return None
+        number, self._announced = self._announced, -1
         self._waiting.remove(number)
         self._helped[number] = time.monotonic()
         if shard := self._held_up[number]:

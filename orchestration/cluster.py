@@ -6,7 +6,9 @@ starts it again on another. Celery alone could not tell a lost task from one tha
 
 import os
 import signal
+import socket
 import subprocess
+import time
 from typing import Any
 
 import dagster as dg
@@ -18,12 +20,14 @@ from dagster_celery.config import DEFAULT_CONFIG, TASK_EXECUTE_JOB_NAME
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.make_app import make_app
 
+from assets.steps import TRY_ELSEWHERE
 from latentmill.errors import UsageError
+from orchestration.liveness import end_run
 
 if not (_BROKER := os.environ.get("CELERY_BROKER_URL")):
     raise UsageError("CELERY_BROKER_URL is not set; it names the cluster's Redis, as in redis://:password@host:6379")
 
-_TO_ANSWER = 3  # seconds
+_TO_ANSWER, REST = 3, 600  # seconds
 # A run has all of a machine's devices, and no other waits behind it there.
 _SETTINGS = {"worker_concurrency": 1, "worker_disable_prefetch": True, "task_ignore_result": True}
 app = make_app({"broker": _BROKER, "config_source": DEFAULT_CONFIG | _SETTINGS})
@@ -54,10 +58,19 @@ def count_workers() -> int:
 
 def _execute(execute_job_args_packed: Any) -> None:
     """In a new process: Celery's own may have no children, and would keep the definitions of its first run."""
-    run = subprocess.Popen(unpack_value(execute_job_args_packed, ExecuteRunArgs).get_command_args())
-    usual = signal.signal(signal.SIGTERM, lambda *_: run.terminate())
-    run.wait()
-    signal.signal(signal.SIGTERM, usual)
+    arguments = unpack_value(execute_job_args_packed, ExecuteRunArgs)
+    with dg.DagsterInstance.get() as instance:
+        instance.add_run_tags(arguments.run_id, {TRY_ELSEWHERE: "false"})  # a retry has the tags of the run before
+        process = subprocess.Popen(arguments.get_command_args())
+        usual = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+        process.wait()
+        signal.signal(signal.SIGTERM, usual)
+        end_run(instance, arguments.run_id, f"Its process on {socket.gethostname()} ended ({process.returncode}).")
+        run = instance.get_run_by_id(arguments.run_id)
+    if run and run.tags[TRY_ELSEWHERE] == "true":
+        # Or a machine with a dead GPU would be the first to be free, each time, and fail all that is queued.
+        print(f"Run {run.run_id} failed by a fault of this machine, which takes no other for {REST} s.", flush=True)
+        time.sleep(REST)
 
 
 def _hand_back(**_: object) -> None:

@@ -2,24 +2,15 @@
 
 import os
 import sys
-from importlib.util import find_spec
-from pathlib import Path
 
 import dagster as dg
 
 from latentmill.config import VARIABLE, config_path
-from latentmill.errors import UsageError
+from orchestration.namesakes import refuse_namesakes
 
 
 def _load() -> dg.Definitions:
-    # Dagster puts the working folder first on the path, where a user's own modules can hide ours.
-    for name in ("assets", "resources", "encoders"):
-        spec = find_spec(name)
-        if spec and spec.origin and Path(spec.origin).parents[1] != Path(__file__).parents[1]:
-            raise UsageError(
-                f"{spec.origin} hides latentmill's `{name}` package; use `latentmill run` or `latentmill ui`, "
-                "or give Dagster an empty --working-directory"
-            )
+    refuse_namesakes("use `latentmill run` or `latentmill ui`, or give Dagster an empty --working-directory")
     from orchestration.build import ON_THIS_MACHINE, build_definitions
     from orchestration.liveness import with_heartbeat
 

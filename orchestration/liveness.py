@@ -14,7 +14,7 @@ HEARTBEAT = ".dagster/latentmill_heartbeat"  # with that prefix, the UI does not
 OURS = "latentmill/task"
 _TO_START = 900  # seconds for a run of ours to show its first heartbeat
 _CANCELING = dg.DagsterRunStatus.CANCELING
-_UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, _CANCELING]
+UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, _CANCELING]
 
 
 def heartbeat_tag(run_id: str) -> dict[str, str]:
@@ -52,7 +52,7 @@ class _Beating(dg.Executor):
 def fail_dead_runs(instance: dg.DagsterInstance) -> list[str]:
     """Their ids. Runs of other programs are left alone."""
     dead = []
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNDER_WAY)):
+    for record in instance.get_run_records(dg.RunsFilter(statuses=UNDER_WAY)):
         run = record.dagster_run
         run_id, _, text = run.tags.get(HEARTBEAT, "").partition(" ")
         if run_id == run.run_id:  # one that is executed again begins with the tags of the first
@@ -64,9 +64,15 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> list[str]:
             encodes = run.run_op_concurrency and POOL in (run.run_op_concurrency.all_pools or ())
             ours = OURS in run.tags or (encodes and run.status == dg.DagsterRunStatus.STARTING)
             why = "It never began to work." if late and ours else None
-        if why and (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:
-            # One that failed may be retried, which its canceller would not want.
-            end = instance.report_run_canceled if now.status == _CANCELING else instance.report_run_failed
-            end(run, f"{why} Finished rows are kept, and the next run goes on from there.")
+        if why and end_run(instance, run.run_id, why):
             dead.append(run.run_id)
     return dead
+
+
+def end_run(instance: dg.DagsterInstance, run_id: str, why: str) -> bool:
+    """Whether it had not ended by itself. One that fails may be retried, which whoever cancels it would not want."""
+    if (run := instance.get_run_by_id(run_id)) is None or run.is_finished:
+        return False
+    end = instance.report_run_canceled if run.status == _CANCELING else instance.report_run_failed
+    end(run, f"{why} Finished rows are kept, and the next run goes on from there.")
+    return True

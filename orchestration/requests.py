@@ -15,17 +15,12 @@ from encoders import registry
 from latentmill.config import Asset, Config, NamedExport, load_config
 from latentmill.errors import UsageError
 from latentmill.store import Store
-from orchestration.liveness import OURS
+from orchestration.liveness import OURS, UNDER_WAY
 
 Jobs = Mapping[str, Any]  # by name; their type is not public
 _STATE, _ATTEMPT = ".dagster/latentmill_state", "latentmill/attempt"
 _FIRST_WAIT, _LONGEST_WAIT = 60, 3600  # seconds
-_UNFINISHED = [
-    dg.DagsterRunStatus.QUEUED,
-    dg.DagsterRunStatus.STARTING,
-    dg.DagsterRunStatus.STARTED,
-    dg.DagsterRunStatus.CANCELING,
-]
+_UNFINISHED = [dg.DagsterRunStatus.QUEUED, *UNDER_WAY]
 
 
 def job_name(asset: Asset, named: NamedExport | None = None) -> str:

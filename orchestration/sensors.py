@@ -111,8 +111,8 @@ def _exports(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) 
 )
 def _dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
     limit_the_pool(context.instance)  # for backfills from the UI
-    fit_the_pool_to_the_workers(context.instance)
     dead = fail_dead_runs(context.instance)
+    fit_the_pool_to_the_workers(context.instance)
     return dg.SkipReason(f"Marked as failed: {', '.join(dead)}." if dead else "No run has died.")
 
 

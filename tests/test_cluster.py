@@ -7,13 +7,15 @@ import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import dagster as dg
 import numpy as np
 import pytest
 
 import orchestration
-from latentmill import device_locks, on_device
+from assets.steps import TRY_ELSEWHERE
+from latentmill import device_locks, helping, on_device
 from latentmill.cores import cores
 from latentmill.rows import shard_of
 from orchestration import work
@@ -33,9 +35,13 @@ def times_encoded(toy):
     return Counter(id for line in diary(toy, "encode") for id in line["ids"])
 
 
-def side_by_side(toy, monkeypatch, jobs, **options):
+def save_once(toy, monkeypatch):
     path = toy.save()
     monkeypatch.setattr(toy, "save", lambda: path)
+
+
+def side_by_side(toy, monkeypatch, jobs, **options):
+    save_once(toy, monkeypatch)
     with ThreadPoolExecutor() as threads:
         return list(threads.map(lambda _: toy.mill(**options), range(jobs)))
 
@@ -50,6 +56,33 @@ def test_helpers_divide_a_held_shard_from_its_far_end(toy, anywhere, monkeypatch
     assert all(result["encoded"] > 0 and (result["failed"], result["pending"]) == (1, 0) for result in results)
     assert times_encoded(toy).total() == len(toy.open()) == 40
     assert not [name for name in toy.blobs() if "leases" in name]
+
+
+def test_rows_that_were_at_the_workers_before_a_helper_came_are_encoded_once(toy, monkeypatch):
+    toy.set["shards"] = 1
+    toy.list(*distinct(toy_rows(toy, 3, trouble="wait in encode")))
+    save_once(toy, monkeypatch)
+    with ThreadPoolExecutor() as threads:
+        jobs = [threads.submit(toy.mill)]
+        wait_until(lambda: diary(toy, "encode") and len(diary(toy, "prepare")) == 3)
+        jobs.append(threads.submit(toy.mill))
+        try:
+            wait_until(lambda: sum("rows-of" in name for name in toy.blobs()) == 4)
+        finally:
+            (toy.folder / "diary.go").touch()
+    assert [job.result()["encoded"] for job in jobs] == [3, 0] and times_encoded(toy).total() == 3
+
+
+def test_a_holder_that_waits_for_a_helped_row_goes_on_with_rows_that_share_a_part(toy):
+    """Else two jobs that help each other could each wait for the other."""
+    toy.set["shards"] = 1
+    toy.list(*toy_rows(toy, 6))
+    with ThreadPoolExecutor() as threads, leases_of(toy).kept() as helper:
+        helping.begin_help(helper, "000-of-001")
+        assert helping.RowLease(helper, "000-of-001", [toy.load().encoders["enc"].contract().id, "0"], True).take()
+        job = threads.submit(toy.mill)
+        wait_until(lambda: len(times_encoded(toy)) == 5, 120)
+    assert job.result() == counts(encoded=6)
 
 
 def two_cards(names):
@@ -148,6 +181,35 @@ def test_definitions_merge_into_a_teams_own(toy):
         [asked] = sensor.evaluate_tick(context).run_requests
         run = merged.resolve_job_def(asked.job_name).execute_in_process(asked.run_config, instance, tags=asked.tags)
     assert run.dagster_run.tags["team"] == "video" and len(toy.open()) == 2
+
+
+def test_a_teams_module_that_hides_ours_is_named(tmp_path):
+    (tmp_path / "assets.py").touch()
+    command = [sys.executable, "-c", "from orchestration import build_definitions"]
+    assert (
+        "assets.py hides latentmill's" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    )
+
+
+@pytest.mark.parametrize("fault", [False, True])
+def test_a_celery_worker_ends_a_run_that_did_not_and_rests_after_a_fault(tmp_path, monkeypatch, fault):
+    monkeypatch.setenv("CELERY_BROKER_URL", "redis://127.0.0.1:9")
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
+    from orchestration import cluster
+
+    def command():
+        if fault:
+            instance.add_run_tags(run.run_id, {TRY_ELSEWHERE: "true"})
+        return ["false"]
+
+    with dg.DagsterInstance.get() as instance:
+        run, slept = instance.add_run(dg.DagsterRun("job", tags={TRY_ELSEWHERE: "true"})), []
+        monkeypatch.setattr(cluster, "time", SimpleNamespace(sleep=slept.append))
+        monkeypatch.setattr(
+            cluster, "unpack_value", lambda *_: SimpleNamespace(run_id=run.run_id, get_command_args=command)
+        )
+        cluster.app.tasks["execute_job"](None)
+        assert instance.get_run_by_id(run.run_id).is_failure and slept == [cluster.REST] * fault
 
 
 @pytest.mark.slow

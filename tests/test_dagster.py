@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from assets import encoded
+from assets import encoded, steps
 from latentmill.rows import shard_of
 from latentmill.shelf import Shelf
 from orchestration.build import build_definitions
@@ -152,10 +152,13 @@ def test_the_retry_policy_resumes_after_a_machines_fault(project, warm_workers, 
 
 
 def test_a_fault_that_lasts_fails_the_run_and_no_row(project, warm_workers, monkeypatch):
-    monkeypatch.setattr(encoded, "RETRIES", dg.RetryPolicy(max_retries=1))
+    for module in (encoded, steps):
+        monkeypatch.setattr(module, "RETRIES", dg.RetryPolicy(max_retries=1))
     monkeypatch.setattr(Shelf, "add", lambda _, member: Path("/dev/full").write_bytes(member.data))
     project.list("a")
     result = project.cli("run")
     assert result.exit_code == 1 and "error: walks/enc: [Errno 28] No space left on device" in result.stderr
     [status] = project.json("status")
     assert (status["failed"], status["pending"], status["finished_shards"]) == (0, 1, 1)
+    with dg.DagsterInstance.from_config(str(project.folder / ".latentmill")) as instance:
+        assert instance.get_runs()[0].tags["dagster/retry_on_asset_or_op_failure"] == "true"

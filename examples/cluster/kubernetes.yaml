@@ -1,4 +1,5 @@
 # Sixteen pods on one store in S3. The ConfigMap holds latentmill.yaml, and the Secret the AWS settings.
+# Each pod downloads the weights, unless a volume at /weights has them. An export's `to` needs a volume too.
 apiVersion: batch/v1
 kind: Job
 metadata:

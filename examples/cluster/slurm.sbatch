@@ -1,5 +1,6 @@
 #!/bin/bash
-# Sixteen jobs on one store. Submit it from the folder of latentmill.yaml, and again whenever the list has grown.
+# Sixteen jobs on one store. Submit it from the folder of latentmill.yaml, and again if its time
+# ran out or the list has grown.
 #SBATCH --job-name=latentmill
 #SBATCH --array=1-16
 #SBATCH --gpus=1
