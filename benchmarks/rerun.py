@@ -8,20 +8,41 @@ import sys
 import tempfile
 from pathlib import Path
 
+import dagster as dg
 import numpy as np
 
+import latentmill
 from benchmarks.measure import DAGSTER, LATENTMILL, measure, print_table
 from benchmarks.stand_ins import write_stand_ins
 from latentmill.member import Part
 from tests.stock import write_checkpoint
 
-SHARDS = 64
+SHARDS, ADDED = 64, 100
+BY_SENSOR = """
+import dagster as dg
+from orchestration.definitions import defs
+with dg.DagsterInstance.from_config(".latentmill") as instance:
+    context = dg.build_sensor_context(instance, definitions=defs)
+    for _ in range(2):
+        for asked in defs.resolve_sensor_def("watch__clips").evaluate_tick(context).run_requests:
+            defs.resolve_job_def(asked.job_name).execute_in_process(asked.run_config, instance, tags=asked.tags)
+"""
 PLAIN_LOOP = "import json, os\nfor line in open('clips.jsonl'): os.stat(json.loads(line)['target'])"
 
 
 def write_set(folder, rows):
     options = {"type": "vjepa2", "model": str(write_checkpoint(folder / "model")), "layer": 1, "tokens": 8}
     write_stand_ins(folder, options, SHARDS, rows, lambda: Part({"features": np.zeros((8, 32), np.float32)}))
+
+
+def stored(folder, rows):
+    """What the estimate for a big cluster goes by."""
+    [version] = (folder / "store/clips/samples").glob("*.parquet")
+    manifests = sum(path.stat().st_size for path in folder.glob("store/clips/*/*/manifests/*"))
+    with dg.DagsterInstance.from_config(str(folder / ".latentmill")) as instance:
+        events = len(instance.all_logs(instance.get_runs(limit=1)[0].run_id))
+    sizes = f"{manifests / rows:.0f} bytes of manifest and {version.stat().st_size / rows:.0f} of parsed list"
+    return f"A row has {sizes}, and a run {events} events."
 
 
 def main():
@@ -39,9 +60,15 @@ def main():
         "`latentmill status`": [*LATENTMILL, "status"],
     }
     with tempfile.TemporaryDirectory() as name:
-        write_set(Path(name), rows)
-        runs = {label: measure(command, name) for label, command in commands.items()}
-    print(f"\n{rows:,} rows in {SHARDS} shards, with nothing to do after the first run\n")
+        write_set(folder := Path(name), rows + ADDED)
+        lines = (listing := folder / "clips.jsonl").read_text().splitlines(keepends=True)
+        listing.write_text("".join(lines[:rows]))
+        runs = {label: measure(command, folder) for label, command in commands.items()}
+        sizes = stored(folder, rows)
+        listing.write_text("".join(lines))
+        runs[f"{ADDED} rows added, by sensor"] = measure([sys.executable, "-c", BY_SENSOR], folder)
+        assert len(latentmill.open(folder / "store", "clips", "vjepa2")) == rows + ADDED
+    print(f"\n{rows:,} rows in {SHARDS} shards, with nothing to do after the first run. {sizes}\n")
     table = [[label, f"{run.seconds:.1f}", f"{run.gigabytes:.2f}"] for label, run in runs.items()]
     print_table(["Program", "Seconds", "Host GB"], table)
 

@@ -13,7 +13,7 @@ from latentmill.store import Store
 
 def write_stand_ins(folder, options, shards, rows, make_part):
     kind = options["type"]
-    settings = {"samples": "clips.jsonl", "encoders": [kind], "shards": shards}
+    settings = {"samples": "clips.jsonl", "encoders": [kind], "shards": shards, "watch": True}
     config = {"store": "store", "encoders": {kind: options}, "sets": {"clips": settings}}
     (folder / "latentmill.yaml").write_text(json.dumps(config))
     named = load_config(folder / "latentmill.yaml", registry()).encoders[kind]

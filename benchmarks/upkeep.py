@@ -55,7 +55,7 @@ WORK = {
 def time_each(folder, plain, store, samples, variables):
     config = json.loads((folder / "latentmill.yaml").read_text())
     config["store"] = store
-    config["sets"]["clips"] |= {"samples": samples, "watch": True}
+    config["sets"]["clips"]["samples"] = samples
     (folder / "latentmill.yaml").write_text(json.dumps(config))
     cells = []
     for words, least in WORK.values():

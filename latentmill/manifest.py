@@ -171,7 +171,8 @@ class Manifest:
         """This manifest with new outcomes at the given positions."""
         if not outcomes:
             return self
-        new = pa.Table.from_pylist([asdict(outcome) for outcome in outcomes.values()], OUTCOME)
+        plain = [vars(outcome) | {"files": list(map(vars, outcome.files))} for outcome in outcomes.values()]
+        new = pa.Table.from_pylist(plain, OUTCOME)
         order = np.arange(len(self.table))
         order[list(outcomes)] = len(self.table) + np.arange(len(new))
         merged = pa.concat_tables([self.table.select(OUTCOME.names), new]).take(order)

@@ -130,7 +130,7 @@ def _tables(source: Sources, settings: "SetSettings", earlier: SampleList | None
 
 def _to_parquet(tables: list[pa.Table]) -> bytes:
     sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(sink, SCHEMA, compression="zstd", use_dictionary=False) as writer:
+    with pq.ParquetWriter(sink, SCHEMA, compression="zstd", use_dictionary=False, write_statistics=False) as writer:
         for table in tables:
             writer.write_table(table, row_group_size=max(1, len(table)))
     return bytes(sink.getvalue())

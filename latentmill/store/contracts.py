@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import lru_cache, partial
 
 from latentmill.ahead import ahead
 from latentmill.contract import Contract
@@ -15,6 +16,7 @@ from latentmill.store.storage import update
 
 _MANIFEST = re.compile(r"(\d+)-of-(\d+)\.parquet")
 _FOOTER_BYTES = 1 << 17
+_decoded = lru_cache(2)(Manifest.from_bytes)  # a run reads one to plan, under its lease, and to save
 _summaries: dict[str, tuple[str, Summary]] = {}  # by where the manifest is, with its tag
 
 
@@ -42,7 +44,7 @@ class ContractFolder(Folder):
         return {(int(match[1]), int(match[2])): tag for match, tag in found if match}
 
     def manifest(self, shard: int, shards: int, columns: Sequence[str] | None = None) -> Manifest | None:
-        return self.load(_manifest(shard, shards), lambda data: Manifest.from_bytes(data, columns))
+        return self.load(_manifest(shard, shards), partial(Manifest.from_bytes, columns=columns) if columns else _decoded)
 
     def summary(self, shard: int, shards: int) -> Summary | None:
         return self.load(_manifest(shard, shards), Summary.from_bytes, _FOOTER_BYTES)
@@ -66,7 +68,7 @@ class ContractFolder(Folder):
 
         def change(data: bytes | None) -> bytes | None:
             with self._parsing(_manifest(shard, shards)):
-                stored = None if data is None else Manifest.from_bytes(data)
+                stored = None if data is None else _decoded(data)
             return merged.to_bytes() if (merged := merge(stored)) else None
 
         update(self.storage, self.manifest_name(shard, shards), change)

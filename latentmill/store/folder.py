@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import posixpath
 import shutil
 import time
 from collections.abc import Iterator
@@ -29,11 +30,13 @@ class FolderStorage:
             return None
 
     def list(self, folder: str) -> Iterator[str]:
-        for entry in self._entries(folder):
-            if entry.is_dir():
-                yield from (f"{entry.name}/{name}" for name in self.list(f"{folder}/{entry.name}"))
-            else:
-                yield entry.name
+        below = [""]
+        while below:
+            for entry in self._entries(posixpath.join(folder, start := below.pop())):
+                if entry.is_dir():
+                    below.append(f"{start}{entry.name}/")
+                else:
+                    yield start + entry.name
 
     def scan(self, folder: str, deep: bool = True) -> Iterator[Stored]:
         names = self.list(folder) if deep else (entry.name for entry in self._entries(folder) if not entry.is_dir())
