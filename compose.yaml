@@ -56,7 +56,7 @@ services:
 
   worker:
     <<: *latentmill
-    command: [celery, --app, orchestration.cluster, worker]
+    command: [celery, --app, orchestration.cluster, worker, --loglevel, info]
     stop_grace_period: 1m
 
 volumes:

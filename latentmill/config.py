@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from latentmill.contract import Contract
-from latentmill.encoder import Cache, Encoder, Export, Registry
+from latentmill.encoder import Cache, Encoder, Export, Registry, lacks
 from latentmill.errors import UsageError, suggest
 from latentmill.limits import MAX_SHARDS
 from latentmill.locations import Location
@@ -220,8 +220,11 @@ def load_config(path: Path, registry: Registry) -> Config:
 def _encoder(file: SettingsFile, name: str, values: dict[str, Any], registry: Registry) -> NamedEncoder:
     place, options = ("encoders", name), dict(values)
     kind = file.take(options, place, "type", registry, "encoder type")
-    encoder = registry[kind]()
-    return NamedEncoder(name, kind, encoder(file.parse(encoder.Options, options, place)), file.where(place))
+    make = registry[kind]()
+    encoder = make(file.parse(make.Options, options, place))
+    if missing := lacks(encoder):
+        raise UsageError(f"{file.where(place)}: the class {make.__name__} of type {kind!r} needs {', '.join(missing)}")
+    return NamedEncoder(name, kind, encoder, file.where(place))
 
 
 def _exports(

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
-from pydantic import BaseModel
 
 from latentmill.member import Member, Part
 from latentmill.rows import Row
@@ -145,7 +144,7 @@ class Observed:
 class Encoder(Protocol):
     """Instances are pickled to the workers. Only `prepare` and `load` may import heavy libraries."""
 
-    Options: ClassVar[type[BaseModel]]
+    Options: ClassVar[type[Settings]]
     meta_entry: ClassVar[str]  # the entry of a member's safetensors header that holds its `meta`
     exports: ClassVar[Formats]
 
@@ -169,6 +168,14 @@ class Encoder(Protocol):
 
     def load(self, device: "torch.device") -> Model:
         """Runs once a run in each device's worker, with the recipe's weights already on disk."""
+
+
+def lacks(encoder: Encoder) -> list[str]:
+    """What it would need to be an `Encoder`. Other options than `Settings` would let a misspelt one pass."""
+    names = [*Encoder.__annotations__, *(name for name in vars(Encoder) if not name.startswith("_"))]
+    missing = [f"`{name}`" for name in names if name not in dir(encoder)]
+    strict = issubclass(encoder.Options, Settings)
+    return missing if strict else [*missing, "`Options` that derive from latentmill.settings.Settings"]
 
 
 # Each encoder type, and a function that imports its class.

@@ -77,6 +77,8 @@ class Rota:
             return None
         number, self._announced = self._announced, -1
         self._waiting.remove(number)
+        if number not in self._helped:
+            self._say(f"helping with shard {shard_name(number, self._shards)}")
         self._helped[number] = time.monotonic()
         if shard := self._held_up[number]:
             shard.refresh()

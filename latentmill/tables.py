@@ -14,5 +14,7 @@ def open_parquet(data: bytes, checksums: bool = False) -> pq.ParquetFile:
 def parquet_bytes(table: pa.Table) -> bytes:
     """With a checksum on each page."""
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_statistics=False, write_page_checksum=True)
+    pq.write_table(
+        table, sink, compression="zstd", use_dictionary=False, write_statistics=False, write_page_checksum=True
+    )
     return bytes(sink.getvalue())

@@ -8,11 +8,12 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from typing import Any
 
 import dagster as dg
-from celery.signals import worker_shutting_down
+from celery.signals import worker_init, worker_shutting_down
 from celery.worker.state import active_requests
 from dagster._grpc.types import ExecuteRunArgs
 from dagster._serdes import unpack_value
@@ -20,9 +21,14 @@ from dagster_celery.config import DEFAULT_CONFIG, TASK_EXECUTE_JOB_NAME
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.make_app import make_app
 
+from assets.encoded import POOL
 from assets.steps import TRY_ELSEWHERE
+from encoders import registry
+from latentmill.config import config_path, load_config
 from latentmill.errors import UsageError
-from orchestration.liveness import end_run
+from orchestration.instance import dagster_home
+from orchestration.liveness import end_run, heartbeat_tag, is_in_the_pool, is_on_celery
+from orchestration.opening import open_instance
 
 if not (_BROKER := os.environ.get("CELERY_BROKER_URL")):
     raise UsageError("CELERY_BROKER_URL is not set; it names the cluster's Redis, as in redis://:password@host:6379")
@@ -52,15 +58,30 @@ class Launcher(CeleryRunLauncher):
         return super().terminate(run_id)
 
 
-def count_workers() -> int:
-    return len(app.control.ping(timeout=_TO_ANSWER))
+def fit_the_pool(instance: dg.DagsterInstance) -> None:
+    """To the workers, so that runs wait in Dagster's queue, which has their priorities, and not in Redis."""
+    at_work = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING])
+    busy = sum(map(is_in_the_pool, instance.get_runs(at_work)))
+    free = sum(not tasks for tasks in (app.control.inspect(timeout=_TO_ANSWER).active() or {}).values())
+    instance.event_log_storage.set_concurrency_slots(POOL, busy + free)
+
+
+def _check_this_machine(**_: object) -> None:
+    """A worker that cannot run anything would take runs all the same."""
+    try:
+        with open_instance(dagster_home(load_config(config_path(), registry()))) as instance:
+            if not is_on_celery(instance):
+                raise UsageError("DAGSTER_HOME must name a folder with the cluster's dagster.yaml")
+    except Exception as error:  # Celery would log it and go on
+        sys.exit(f"This worker cannot start: {error}")
 
 
 def _execute(execute_job_args_packed: Any) -> None:
     """In a new process: Celery's own may have no children, and would keep the definitions of its first run."""
     arguments = unpack_value(execute_job_args_packed, ExecuteRunArgs)
     with dg.DagsterInstance.get() as instance:
-        instance.add_run_tags(arguments.run_id, {TRY_ELSEWHERE: "false"})  # a retry has the tags of the run before
+        # A retry comes with the tags of the run before.
+        instance.add_run_tags(arguments.run_id, heartbeat_tag(arguments.run_id) | {TRY_ELSEWHERE: "false"})
         process = subprocess.Popen(arguments.get_command_args())
         usual = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
         process.wait()
@@ -80,4 +101,5 @@ def _hand_back(**_: object) -> None:
 
 
 app.task(name=TASK_EXECUTE_JOB_NAME)(_execute)
+worker_init.connect(_check_this_machine)
 worker_shutting_down.connect(_hand_back)

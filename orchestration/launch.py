@@ -19,11 +19,10 @@ from latentmill.watch import ranges
 from orchestration.build import define
 from orchestration.instance import dagster_home
 from orchestration.liveness import fail_dead_runs, heartbeat_tag, keeping_alive
+from orchestration.opening import open_instance
 from orchestration.results import COUNTS, Result, in_turn
 from resources import PROGRESS, encoder_key
 
-# Dagster would otherwise redirect standard output and error through `tee`, under the progress bar.
-_NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -38,7 +37,7 @@ def materialize(config: Config, assets: Sequence[Asset], options: RunOptions, pr
         return _export(only(asset, {}), instance, asset, named)
 
     home, started = dagster_home(config), time.monotonic()
-    with dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": _NO_CAPTURE}) as instance:
+    with open_instance(home) as instance:
         fail_dead_runs(instance)
         yield from in_turn(config, assets, progress, encode, export)
 

@@ -13,6 +13,7 @@ from latentmill.heartbeat import Heartbeat, beating
 HEARTBEAT = ".dagster/latentmill_heartbeat"  # with that prefix, the UI does not show a tag
 OURS = "latentmill/task"
 _TO_START = 900  # seconds for a run of ours to show its first heartbeat
+_TO_REACH_A_WORKER = 120  # the same on Celery, where one is launched only for a worker that is free
 _CANCELING = dg.DagsterRunStatus.CANCELING
 UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, _CANCELING]
 
@@ -49,9 +50,18 @@ class _Beating(dg.Executor):
             yield from self._inner.execute(plan_context, execution_plan)
 
 
+def is_on_celery(instance: dg.DagsterInstance) -> bool:
+    launcher = instance.get_ref().run_launcher_data if instance.is_persistent else None
+    return launcher is not None and launcher.module_name == "orchestration.cluster"
+
+
+def is_in_the_pool(run: dg.DagsterRun) -> bool:
+    return run.run_op_concurrency is not None and POOL in (run.run_op_concurrency.all_pools or ())
+
+
 def fail_dead_runs(instance: dg.DagsterInstance) -> list[str]:
     """Their ids. Runs of other programs are left alone."""
-    dead = []
+    dead, patience = [], _TO_REACH_A_WORKER if is_on_celery(instance) else _TO_START
     for record in instance.get_run_records(dg.RunsFilter(statuses=UNDER_WAY)):
         run = record.dagster_run
         run_id, _, text = run.tags.get(HEARTBEAT, "").partition(" ")
@@ -59,10 +69,9 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> list[str]:
             beat = Heartbeat.from_text(text)
             why = f"Its {beat} is gone." if beat.gone else None
         else:
-            late = time.time() - record.update_timestamp.timestamp() > _TO_START
+            late = time.time() - record.update_timestamp.timestamp() > patience
             # Once it has started on a team's own executor, a run has no heartbeat, and their launcher watches it.
-            encodes = run.run_op_concurrency and POOL in (run.run_op_concurrency.all_pools or ())
-            ours = OURS in run.tags or (encodes and run.status == dg.DagsterRunStatus.STARTING)
+            ours = OURS in run.tags or (is_in_the_pool(run) and run.status == dg.DagsterRunStatus.STARTING)
             why = "It never began to work." if late and ours else None
         if why and end_run(instance, run.run_id, why):
             dead.append(run.run_id)

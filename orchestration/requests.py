@@ -75,15 +75,6 @@ def limit_the_pool(instance: dg.DagsterInstance) -> None:
         storage.initialize_concurrency_limit_to_default(POOL)
 
 
-def fit_the_pool_to_the_workers(instance: dg.DagsterInstance) -> None:
-    """On Celery. Runs then wait in Dagster's queue, which has their priorities, however many machines come and go."""
-    launcher = instance.get_ref().run_launcher_data
-    if launcher and launcher.module_name == "orchestration.cluster":
-        from orchestration.cluster import count_workers
-
-        instance.event_log_storage.set_concurrency_slots(POOL, count_workers())
-
-
 def unfinished_runs(instance: dg.DagsterInstance, key: dg.AssetKey, job: str) -> Iterator[dg.DagsterRun]:
     """Whoever started them."""
     for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):

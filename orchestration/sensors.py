@@ -14,13 +14,12 @@ from latentmill.digest import digest
 from latentmill.lists.versions import glance, newest_version
 from latentmill.status import Status, read_status
 from latentmill.watch import Sighting, look, ranges, shards_with_work
-from orchestration.liveness import fail_dead_runs
+from orchestration.liveness import fail_dead_runs, is_on_celery
 from orchestration.requests import (
     Jobs,
     as_they_are_now,
     busy_shards,
     encode_request,
-    fit_the_pool_to_the_workers,
     job_name,
     last_failure,
     limit_the_pool,
@@ -112,7 +111,10 @@ def _exports(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) 
 def _dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
     limit_the_pool(context.instance)  # for backfills from the UI
     dead = fail_dead_runs(context.instance)
-    fit_the_pool_to_the_workers(context.instance)
+    if is_on_celery(context.instance):
+        from orchestration.cluster import fit_the_pool
+
+        fit_the_pool(context.instance)
     return dg.SkipReason(f"Marked as failed: {', '.join(dead)}." if dead else "No run has died.")
 
 

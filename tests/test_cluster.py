@@ -11,18 +11,20 @@ from types import SimpleNamespace
 
 import dagster as dg
 import numpy as np
+import pydantic
 import pytest
 
 import orchestration
 from assets.steps import TRY_ELSEWHERE
 from latentmill import device_locks, helping, on_device
 from latentmill.cores import cores
+from latentmill.errors import UsageError
 from latentmill.rows import shard_of
 from orchestration import work
 from tests.conftest import ROOT
 from tests.project import LATENTMILL, counts, wait_until
 from tests.test_leases import _quick_polls, leases_of  # noqa: F401
-from tests.toy import diary, toy_rows
+from tests.toy import Toy, diary, toy_rows
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
 
@@ -181,6 +183,22 @@ def test_definitions_merge_into_a_teams_own(toy):
         [asked] = sensor.evaluate_tick(context).run_requests
         run = merged.resolve_job_def(asked.job_name).execute_in_process(asked.run_config, instance, tags=asked.tags)
     assert run.dagster_run.tags["team"] == "video" and len(toy.open()) == 2
+
+
+def test_an_encoder_that_lacks_something_is_refused_before_any_work(toy, monkeypatch):
+    monkeypatch.delattr(Toy, "meta_entry")
+    monkeypatch.setattr(Toy, "Options", pydantic.create_model("Options", max_batch=(int, 1)))
+    with pytest.raises(UsageError, match="the class Toy of type 'toy' needs `meta_entry`, `Options` that derive"):
+        toy.load()
+
+
+@pytest.mark.slow
+def test_a_celery_worker_that_could_run_nothing_does_not_start(toy):
+    toy.options["type"] = "absent"
+    variables = {"CELERY_BROKER_URL": "redis://127.0.0.1:9", "LATENTMILL_CONFIG": str(toy.save())}
+    command = [sys.executable, "-m", "celery", "--app", "orchestration.cluster", "worker"]
+    ended = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
+    assert ended.returncode == 1 and "This worker cannot start" in ended.stderr and "'absent'" in ended.stderr
 
 
 def test_a_teams_module_that_hides_ours_is_named(tmp_path):

@@ -44,7 +44,9 @@ class ContractFolder(Folder):
         return {(int(match[1]), int(match[2])): tag for match, tag in found if match}
 
     def manifest(self, shard: int, shards: int, columns: Sequence[str] | None = None) -> Manifest | None:
-        return self.load(_manifest(shard, shards), partial(Manifest.from_bytes, columns=columns) if columns else _decoded)
+        return self.load(
+            _manifest(shard, shards), partial(Manifest.from_bytes, columns=columns) if columns else _decoded
+        )
 
     def summary(self, shard: int, shards: int) -> Summary | None:
         return self.load(_manifest(shard, shards), Summary.from_bytes, _FOOTER_BYTES)
