@@ -36,7 +36,7 @@ def retrying_faults(context: dg.AssetExecutionContext, label: str) -> Iterator[N
         if context.retry_number < RETRIES.max_retries:
             getattr(context.resources, PROGRESS).say(f"{label}: {fault}. Finished rows are kept; trying again shortly.")
         else:
-            context.instance.add_run_tags(context.run_id, {TRY_ELSEWHERE: "true"})
+            context.instance.add_run_tags(context.run.run_id, {TRY_ELSEWHERE: "true"})
         raise
     except LatentmillError as error:
         metadata = {"usage": isinstance(error, UsageError)}
