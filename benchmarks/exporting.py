@@ -1,6 +1,6 @@
-"""The export `shadow-shards`, beside a plain script that has the members' paths to hand.
+"""The exports `shadow-shards` and `omni`, beside plain scripts that have the members' paths to hand.
 
-Encoding so many videos would take hours, so each has a stand-in with ten frames of random codes, which a run adopts.
+Encoding so many videos would take hours, so each has a stand-in, which a run adopts.
 """
 
 import argparse
@@ -15,8 +15,9 @@ from benchmarks.measure import LATENTMILL, measure, print_table
 from benchmarks.stand_ins import write_stand_ins
 from latentmill.member import Part
 from latentmill.weights import Checkpoint
+from tests.make_tiny_h3 import write_pipeline
 
-PLAIN = """
+PLAIN_SHARDS = """
 import glob, json, sys, numpy as np, safetensors.numpy, tokenizers
 tokenizer, paths = tokenizers.Tokenizer.from_file(sys.argv[1]), glob.glob("store/**/*.safetensors", recursive=True)
 rows = list(map(json.loads, open("clips.jsonl")))
@@ -27,24 +28,46 @@ for first in range(0, len(rows), 3334):
     tokens = tokenizer.encode_batch([row["text"] for row in texts], add_special_tokens=False)
     np.savez_compressed(f"{first}.counts", counts=np.bincount([id for t in tokens for id in t.ids], minlength=262144))
 """
+PLAIN_INDEX = """
+import glob, json, os, safetensors
+with open("index.jsonl", "w") as index:
+    for line, path in zip(open("clips.jsonl"), glob.glob("store/**/*.safetensors", recursive=True)):
+        shape = safetensors.safe_open(path, "np").get_slice("target_latents").get_shape()
+        os.link(path, os.path.basename(path))
+        print(json.dumps({"id": json.loads(line)["id"], "member": path, "shape": shape}), file=index)
+"""
 
 
-def part():
+def codes():
     images = np.array([[120 * n, 120, 140, 1280, 720] for n in range(10)])
     codes = np.frombuffer(random.bytes(1200 * 64), np.uint8).reshape(-1, 64)
     return Part({"codes": codes, "images": images}, {"times": [n + 0.5 for n in range(10)], "duration": 10.0})
 
 
+def latents():
+    return Part({"target_latents": np.zeros((24, 2, 8, 8), np.float32)})
+
+
+def time_export(folder, options, make_part, format, plain, rows):
+    folder.mkdir()
+    write_stand_ins(folder, options, 8, rows, make_part)
+    measure([*LATENTMILL, "run"], folder)
+    export = [*LATENTMILL, "export", "clips", "--format", format, "--to", "exported", "--json"]
+    runs = [measure(command, folder) for command in ([sys.executable, "-c", *plain], export, export)]
+    assert [json.loads(run.output)["written"] for run in runs[1:]] == [True, False]
+    return [f"`{format}`", f"{rows:,}", *runs]
+
+
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--rows", type=int, nargs="+", default=[2_000, 20_000])
-random, lines, tokenizer = np.random.default_rng(0), [], Checkpoint("google/embeddinggemma-2").path("tokenizer.json")
-for rows in parser.parse_args().rows:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_stand_ins(folder, {"type": "shadow", "eye": "base", "table": "random"}, 8, rows, part)
-        measure([*LATENTMILL, "run"], folder)
-        export = [*LATENTMILL, "export", "clips", "--format", "shadow-shards", "--to", "shards", "--json"]
-        runs = [measure(command, folder) for command in ([sys.executable, "-c", PLAIN, tokenizer], export, export)]
-        assert [json.loads(run.output)["written"] for run in runs[1:]] == [True, False]
-        lines.append([f"{rows:,}", *(f"{run.seconds:.1f} s, {run.gigabytes:.2f} GB" for run in runs)])
-print_table(["Videos", "Plain script", "`latentmill export`", "Again, with nothing changed"], lines)
+parser.add_argument("--rows", type=int, default=20_000, help="of `shadow-shards`; `omni` has a tenth")
+most, random = parser.parse_args().rows, np.random.default_rng(0)
+tokenizer, lines = Checkpoint("google/embeddinggemma-2").path("tokenizer.json"), []
+with tempfile.TemporaryDirectory() as name:
+    write_pipeline(model := Path(name, "h3"))
+    for *export, rows in [
+        ({"type": "shadow", "eye": "base", "table": "random"}, codes, "shadow-shards", [PLAIN_SHARDS, tokenizer], most),
+        ({"type": "minimax_h3", "model": str(model)}, latents, "omni", [PLAIN_INDEX], most // 10),
+    ]:
+        for size in rows // 10, rows:
+            lines.append(time_export(Path(name, str(len(lines))), *export, size))
+print_table(["Format", "Videos", "Plain script", "`latentmill export`", "Again, with nothing changed"], lines)

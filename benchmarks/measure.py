@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 ENVIRONMENT = os.environ | {
+    "PYTHONDONTWRITEBYTECODE": "",  # an installed package has its bytecode
     "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])),
     "DAGSTER_DISABLE_TELEMETRY": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -25,6 +26,9 @@ class Measured:
     seconds: float
     gigabytes: float  # the peak of the resident sizes summed over the process tree
     output: str
+
+    def __str__(self):
+        return f"{self.seconds:.{1 if self.seconds >= 1 else 2}f} s, {self.gigabytes:.2f} GB"
 
 
 def measure(command, folder, variables=None):

@@ -24,14 +24,13 @@ from torch.utils.data import DataLoader
 
 import latentmill
 from benchmarks.measure import measure, print_table
-from benchmarks.stand_ins import write_stand_ins
+from benchmarks.stand_ins import tiny_vjepa2, write_stand_ins
 from latentmill.ahead import ahead
 from latentmill.manifest import SCHEMA, Manifest
 from latentmill.member import Part
 from latentmill.sampling import CanonicalSampler, IndexRow, ReaderIdentity, SamplingConfig
 from latentmill.store import Store
 from tests.s3 import Bucket, minio
-from tests.stock import write_checkpoint
 
 SIZES = {"4 MB": (1024, 150), "40 kB": (10, 1000)}  # tokens of a member, and rows
 
@@ -46,8 +45,7 @@ def best(work, times=3):
 
 
 def write_store(folder, tokens, rows, shards=8):
-    options = {"type": "vjepa2", "model": str(write_checkpoint(folder / "model")), "layer": 1, "tokens": 8}
-    dice = np.random.default_rng(0)
+    options, dice = tiny_vjepa2(folder), np.random.default_rng(0)
     write_stand_ins(folder, options, shards, rows, lambda: Part({"features": dice.random((tokens, 1024), np.float32)}))
     measure([sys.executable, "-m", "benchmarks.plain_mill"], folder)
     return latentmill.open(folder / "store", "clips", "vjepa2")

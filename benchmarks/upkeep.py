@@ -1,4 +1,4 @@
-"""What keeps a store current, in a folder and on MinIO, each beside a plain script that does the least it must.
+"""What keeps a store current or reads all of it, in a folder and on MinIO, beside plain scripts that do the least.
 
 Each row has a stand-in for its video, and one of 40 kB for its member. `make build/servers` installs the server.
 """
@@ -12,17 +12,16 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import LATENTMILL, measure, print_table
-from benchmarks.stand_ins import write_stand_ins
+from benchmarks.measure import LATENTMILL, Measured, measure, print_table
+from benchmarks.stand_ins import tiny_vjepa2, write_stand_ins
 from latentmill.ahead import ahead
 from latentmill.member import Part
 from tests.s3 import Bucket, minio
-from tests.stock import write_checkpoint
 
 ON_DISK = """
 import os
 def listing(top): return [(p, os.stat(p))[0] for d, _, names in os.walk(top) for p in (f"{d}/{n}" for n in names)]
-def read(top): [len(open(path, "rb").read()) for path in listing(top)]
+def read(top, end=""): return (open(path, "rb").read() for path in listing(top) if path.endswith(end))
 """
 ON_S3 = """
 import boto3, botocore.config, concurrent.futures, os
@@ -30,9 +29,13 @@ s3, bucket = boto3.client("s3", config=botocore.config.Config(max_pool_connectio
 def listing(top):
     pages = s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{top}/")
     return [each["Key"] for page in pages for each in page.get("Contents", [])]
-def read(top):
-    with concurrent.futures.ThreadPoolExecutor(16) as threads:
-        list(threads.map(lambda key: len(s3.get_object(Bucket=bucket, Key=key)["Body"].read()), listing(top)))
+def read(top, end=""):
+    keys, threads = [key for key in listing(top) if key.endswith(end)], concurrent.futures.ThreadPoolExecutor(16)
+    return threads.map(lambda key: s3.get_object(Bucket=bucket, Key=key)["Body"].read(), keys)
+"""
+FEATURES = """
+import numpy as np, safetensors.numpy as st
+features = (st.load(data)["features"] for data in read("store", ".safetensors"))
 """
 TICK = """
 import time, dagster as dg
@@ -43,41 +46,66 @@ with dg.DagsterInstance.ephemeral() as instance:
         defs.resolve_sensor_def("watch__clips").evaluate_tick(dg.build_sensor_context(instance, definitions=defs))
 print(time.perf_counter() - start)
 """
-WORK = {
-    "first `run`, which hashes and adopts every row": (["run"], "read('clips'), read('store')"),
-    "`run` with nothing to do": (["run"], "listing('clips'), listing('store')"),
-    "`status`": (["status"], None),
-    "`verify`": (["verify"], "read('store')"),
-    "`gc --delete`": (["gc", "--delete"], "listing('store')"),
-}
+WORK = [
+    ("run", "sum(map(len, read('clips'))), sum(map(len, read('store')))"),
+    ("run", "listing('clips'), listing('store')"),
+    ("plan", "listing('clips'), listing('store')"),
+    ("status", "listing('store')"),
+    ("failures", "listing('store')"),
+    ("verify", "sum(map(len, read('store')))"),
+    ("gc --delete", "listing('store')"),
+    ("stats clips/vjepa2", FEATURES + "np.cov([each.mean(0) for each in features], rowvar=False)"),
+    (
+        "export clips --format matched-cache --contract contract.json --to cache",
+        FEATURES + "for n, each in enumerate(features): st.save_file({'features': each}, f'plain/{n}')",
+    ),
+]
+LABELS = ["the first `run`, which hashes and adopts every row", "`run` with nothing to do"]
+LABELS += [f"`{words.split()[0]}`" for words, _ in WORK[2:-1]] + ["`export` as `matched-cache`", "a sensor's tick"]
 
 
 def time_each(folder, plain, store, samples, variables):
+    """Ours and the plain script's."""
     config = json.loads((folder / "latentmill.yaml").read_text())
     config["store"] = store
     config["sets"]["clips"]["samples"] = samples
     (folder / "latentmill.yaml").write_text(json.dumps(config))
-    cells = []
-    for words, least in WORK.values():
-        ours = measure([*LATENTMILL, *words], folder, variables)
-        theirs = least and measure([sys.executable, "-c", plain + least], folder, variables)
-        cells.append([f"{ours.seconds:.1f} s, {ours.gigabytes:.2f} GB", f"{theirs.seconds:.1f} s" if theirs else ""])
-    return [*cells, [f"{float(measure([sys.executable, '-c', TICK], folder, variables).output):.2f} s", ""]]
+    for words, least in WORK:
+        words = words.replace("--to cache", f"--to cache-{len(variables)}").split()
+        yield [
+            measure(each, folder, variables) for each in ([*LATENTMILL, *words], [sys.executable, "-c", plain + least])
+        ]
+    tick = measure([sys.executable, "-c", TICK], folder, variables)
+    yield [Measured(float(tick.output), tick.gigabytes, ""), None]
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--rows", type=int, default=3000)
-rows = parser.parse_args().rows
-with tempfile.TemporaryDirectory() as name, minio(folder := Path(name)) as port:
-    options = {"type": "vjepa2", "model": str(write_checkpoint(folder / "model")), "layer": 1, "tokens": 8}
-    write_stand_ins(folder, options, 8, rows, lambda: Part({"features": np.zeros((320, 32), np.float32)}))
+def in_both_places(folder, options, port, rows):
+    source = {"frames": 81, "changes": [], "matrix": None}
+    write_stand_ins(folder, options, 8, rows, lambda: Part({"features": np.zeros((320, 32), "f4")}, {"source": source}))
+    (folder / "contract.json").write_text(json.dumps({"feature": {"output_shape": [8, 32]}, "decoder": {}}))
+    (folder / "plain").mkdir()
+    stated = ', "video_size_bytes": 1, "video_mtime_ns": 1}'  # which an object cannot tell the matched cache
+    (folder / "clips.jsonl").write_text((folder / "clips.jsonl").read_text().replace("}", stated))
     bucket = Bucket(port)
     paths = [folder / "clips.jsonl", *folder.glob("clips/**/*.mp4"), *folder.glob("store/**/*.safetensors")]
     list(ahead(lambda path: bucket.put(str(path.relative_to(folder)), path.read_bytes()), paths))
     aws = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     aws |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "BUCKET": bucket.name}
-    on_disk = time_each(folder, ON_DISK, "store", "clips.jsonl", {})
-    on_s3 = time_each(folder, ON_S3, bucket.url("store"), bucket.url("clips.jsonl"), aws)
-print(f"\n{rows:,} rows in 8 shards\n")
-table = [[label, *disk, *s3] for label, disk, s3 in zip([*WORK, "a sensor's tick"], on_disk, on_s3, strict=True)]
-print_table(["Work", "In a folder", "Plain script", "On MinIO", "Plain boto3"], table)
+    on_disk = list(time_each(folder, ON_DISK, "store", "clips.jsonl", {}))
+    return on_disk, list(time_each(folder, ON_S3, bucket.url("store"), bucket.url("clips.jsonl"), aws))
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--rows", type=int, default=3000)
+sizes, results = [(most := parser.parse_args().rows) // 10, most], []
+with tempfile.TemporaryDirectory() as name, minio(Path(name)) as port:
+    options = tiny_vjepa2(Path(name))
+    for rows in sizes:
+        Path(name, str(rows)).mkdir()
+        results.append(in_both_places(Path(name, str(rows)), options, port, rows))
+for place, tenth, whole in zip(["In a folder", "On MinIO"], *results, strict=True):
+    table = [
+        [label, small, big, f"{big.seconds / small.seconds:.1f}×", plain or ""]
+        for label, (small, _), (big, plain) in zip(LABELS, tenth, whole, strict=True)
+    ]
+    print(), print_table([place, *(f"{rows:,} rows" for rows in sizes), "Growth", f"Plain script, {most:,}"], table)
