@@ -8,6 +8,7 @@ import dagster as dg
 from pydantic import Field
 
 from assets.checks import Checks, check_specs
+from assets.events import kept_connections
 from assets.materializations import materialization
 from assets.partitions import backfill_policy, shard_partitions, shards_of_run
 from assets.steps import RETRIES, plain, retrying_faults
@@ -79,7 +80,7 @@ def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
             getattr(context.resources, name) for name in (store_key(asset.prefix), PROGRESS, crew_key)
         )
         unjudged = list(shards_of_run(context.run.tags, shards))
-        with retrying_faults(context, str(asset)):
+        with kept_connections(context.instance), retrying_faults(context, str(asset)):
             checks = Checks(context, key, asset, store.set(asset.set))
             if key in context.selected_asset_keys:
                 options = RunOptions(**config.model_dump())

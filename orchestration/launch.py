@@ -9,6 +9,7 @@ from uuid import uuid4
 import dagster as dg
 
 from assets import encoded_key, export_key, op_name
+from assets.events import kept_connections
 from assets.partitions import range_tags
 from latentmill.config import Asset, Config, NamedExport
 from latentmill.crew import Crew
@@ -79,7 +80,7 @@ def _execute(
     ops: dict[str, Any],
     tags: dict[str, str],
 ) -> dg.ExecuteInProcessResult:
-    with keeping_alive(instance, run_id := str(uuid4())):
+    with kept_connections(instance), keeping_alive(instance, run_id := str(uuid4())):
         return definitions.resolve_implicit_global_asset_job_def().execute_in_process(
             {"ops": ops, **_QUIET},
             instance,

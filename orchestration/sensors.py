@@ -109,12 +109,13 @@ def _exports(config: Config, loaded: Sequence[Asset], jobs: Jobs, seconds: int) 
     default_status=_ON,
 )
 def _dead_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-    limit_the_pool(context.instance)  # for backfills from the UI
     dead = fail_dead_runs(context.instance)
     if is_on_celery(context.instance):
         from orchestration.cluster import fit_the_pool
 
         fit_the_pool(context.instance)
+    else:
+        limit_the_pool(context.instance)  # for backfills from the UI
     return dg.SkipReason(f"Marked as failed: {', '.join(dead)}." if dead else "No run has died.")
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from latentmill.errors import LatentmillError, UsageError, blaming_the_settings
+from orchestration.startup import tune_for_imports
 
 if TYPE_CHECKING:
     from latentmill.config import Config
@@ -75,6 +76,8 @@ def _config_path() -> Path:
 
 
 def _config() -> "Config":
+    tune_for_imports()
+
     from encoders import registry
     from latentmill.config import load_config
 
