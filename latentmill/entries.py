@@ -118,7 +118,7 @@ def _insert(index: sqlite3.Connection, stored: ContractFolder, format: Export | 
     for [other] in index.execute("select shard from rows where id = ?", [line.id]):
         raise LatentmillError(
             f"row {line.id!r} is in shard {other} and again in {shard} of {stored.storage.locate(stored.path)}; "
-            f"`latentmill run {stored.path.rpartition('/')[0]}` writes their manifests again from the list"
+            f"`latentmill run {stored.target}` writes their manifests again from the list"
         )
     name, clash = format.name(Row(json.loads(line.row))), getattr(format, "clash", None)
     for [twin] in index.execute("select id from rows where name = ? limit 1", [name]) if clash else ():

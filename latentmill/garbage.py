@@ -75,9 +75,8 @@ def _in_contract(folder: ContractFolder, layouts: set[int | None], keys: set[str
     for blob in scan(f"{folder.path}/manifests"):
         if (match := re.fullmatch(r"\d+-of-(\d+)\.parquet", blob.name)) and int(match[1]) not in layouts:
             yield _blob("old manifest", folder, f"manifests/{blob.name}", blob.size, settled)
-    for key, size in folder.sizes():
-        if key not in keys:
-            yield _blob("member", folder, folder.member_name(key).removeprefix(f"{folder.path}/"), size, settled)
+    for key, size in folder.sizes(but=keys):
+        yield _blob("member", folder, folder.member_name(key).removeprefix(f"{folder.path}/"), size, settled)
     for blob in scan(f"{folder.path}/dropped"):
         yield _blob("record of dropped rows", folder, f"dropped/{blob.name}", blob.size, settled)
     for blob in scan(f"{folder.path}/parts"):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from latentmill.files import File
+from latentmill.masks import among
 from latentmill.rows import Row
 from latentmill.tables import open_parquet, parquet_bytes
 
@@ -130,7 +132,7 @@ class Manifest:
     def to_bytes(self) -> bytes:
         return parquet_bytes(self.table.replace_schema_metadata({"latentmill": json.dumps(asdict(self.summary))}))
 
-    @property
+    @cached_property
     def summary(self) -> Summary:
         confirmed = pc.and_not(self.table["member"].is_valid(), self.table["recheck"])
         done = self.table.select(["bytes", "seconds"]).filter(confirmed)
@@ -164,7 +166,7 @@ class Manifest:
 
     def without(self, keys: Sequence[str]) -> "Manifest":
         """With the rows of these members pending."""
-        member = pc.if_else(pc.is_in(self.table["member"], pa.array(keys)), None, self.table["member"])
+        member = pc.if_else(among(self.table["member"], keys), None, self.table["member"])
         return replace(self, table=self.table.set_column(SCHEMA.get_field_index("member"), "member", member))
 
     def with_outcomes(self, outcomes: Mapping[int, Outcome]) -> "Manifest":

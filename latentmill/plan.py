@@ -23,7 +23,7 @@ from latentmill.errors import BadRow, MissingMedia, RowError
 from latentmill.files import File, size_of
 from latentmill.lists.versions import SampleList, newest_version
 from latentmill.manifest import LISTED, OUTCOME, SCHEMA, Manifest, Outcome, lines, listed_row
-from latentmill.masks import equal, mask, same_rows
+from latentmill.masks import among, equal, mask, same_rows
 from latentmill.media_root import MediaRoot, not_there
 from latentmill.rows import Row
 from latentmill.store import ContractFolder, SetFolder
@@ -134,14 +134,12 @@ class Planner:
         old = past.take(found)
 
         unchanged = same_rows(listed, old)
-        confirm = ~unchanged | mask(pc.is_in(old["id"], pa.array(in_doubt, pa.string()))) | confirm_all
+        confirm = ~unchanged | among(old["id"], in_doubt) | confirm_all
         files, touched, resized, gone = self._restamp(old["files"].combine_chunks(), confirm, confirm_all)
         refused, done, failed = (mask(c.is_valid()) for c in (listed["problem"], old["member"], old["kind"]))
         edited = np.flatnonzero(done & ~unchanged & ~refused)
         unchanged[edited] = list(map(self._same_member, lines(listed.take(edited)), lines(old.take(edited))))
-        deleted = np.zeros(len(old), bool)
-        if confirm_all:
-            deleted[:] = [bool(key) and self._is_deleted(key) for key in old["member"].to_pylist()]
+        deleted = among(old["member"], self._deleted(old["member"]) if confirm_all else [])
         waiting = mask(pc.greater(old["retry_at"], datetime.now(UTC)))
         waiting &= ~(confirm & equal(old["kind"], MissingMedia.kind))
         applies = {
@@ -225,9 +223,9 @@ class Planner:
             )
         return files, np.isin(rows, owners[touched]), np.isin(rows, owners[resized]), np.isin(rows, owners[gone])
 
-    def _is_deleted(self, key: str) -> bool:
+    def _deleted(self, keys: pa.ChunkedArray) -> list[str]:
         """One listing answers for nearly all. A member that it lacks may have been written since."""
-        return key not in self._keys and not self.folder.has_member(key)
+        return [key for key in {*keys.drop_null().to_pylist()} - self._keys if not self.folder.has_member(key)]
 
     @cached_property
     def _dropped(self) -> Dropped:

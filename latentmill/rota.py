@@ -26,7 +26,7 @@ class Rota:
         self._waiting, self._next_look = deque[int](), 0.0
         self._held_up: dict[int, Ledger | None] = {}  # by another run; with what this one has done of each so far
         self._helped: dict[int, float] = {}
-        self._announced = -1  # the shard that it is about to help with
+        self._announced: int | None = None  # the shard that it is about to help with
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
@@ -70,12 +70,12 @@ class Rota:
     def _help(self) -> Ledger | None:
         """Chosen at random, so that helpers spread out."""
         due = [n for n in self._waiting if time.monotonic() > self._helped.get(n, -math.inf) + _HELP_AGAIN]
-        if self._announced not in due:
+        if self._announced is None or self._announced not in due:
             if due and self._leases.holder(name := shard_name(number := random.choice(due), self._shards)):
                 begin_help(self._leases, name)
                 self._announced, self._next_look = number, time.monotonic() + _NOTICE * POLL
             return None
-        number, self._announced = self._announced, -1
+        number, self._announced = self._announced, None
         self._waiting.remove(number)
         if number not in self._helped:
             self._say(f"helping with shard {shard_name(number, self._shards)}")

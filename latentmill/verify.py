@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from latentmill.ahead import ahead
+from latentmill.ahead import TRANSFERS, ahead_if_slow
 from latentmill.errors import DamagedMember, DamagedRecord
 from latentmill.manifest import Manifest, lines
+from latentmill.masks import among
 from latentmill.progress import Progress
 from latentmill.snapshots import read_snapshot, snapshot_names
 from latentmill.store import AssetFolder, ContractFolder
@@ -62,13 +62,14 @@ def _check(folder: ContractFolder, rows: pa.Table, verdict: Verdict, seen: dict[
     """The keys of the damaged members among these rows'. `seen` has the problem of each that was read, or ""."""
     keys = rows["member"].drop_null().unique().to_pylist()
     unread = [key for key in keys if key not in seen]
-    for key, found in zip(unread, ahead(partial(_size_or_problem, folder), unread), strict=True):
+    read = ahead_if_slow(partial(_size_or_problem, folder), iter(unread), TRANSFERS)
+    for key, found in zip(unread, read, strict=True):
         seen[key], size = (found, 0) if isinstance(found, str) else ("", found)
         verdict.members, verdict.bytes = verdict.members + 1, verdict.bytes + size
         if seen[key] and repair:
             folder.storage.delete(folder.member_name(key))
     damaged = [key for key in keys if seen[key]]
-    for line in lines(rows.select(["id", "member"]).filter(pc.is_in(rows["member"], pa.array(damaged, pa.string())))):
+    for line in lines(rows.select(["id", "member"]).filter(among(rows["member"], damaged))):
         verdict.damage.append(
             Damage(line["id"], folder.storage.locate(folder.member_name(line["member"])), seen[line["member"]])
         )

@@ -109,7 +109,7 @@ def test_the_shadow_page_leads_from_a_tar_to_each_frames_codes(tmp_path, monkeyp
     with tarfile.open("walks.tar", "w") as tar:
         tar.add(write_clip(tmp_path / "a17.mp4", 20), "a17.mp4")
     (tmp_path / "questions.jsonl").write_text('{"id": "a17"}\n')
-    (tmp_path / "latentmill.yaml").write_text("".join(["store: store\n", *blocks("yaml", "shadow")]))
+    (tmp_path / "latentmill.yaml").write_text("".join(blocks("yaml", "shadow")))
     run(["run"], *commands(*blocks("sh", "shadow")))
     frames, [sample] = execute("shadow")["frames"], latentmill.open("store", "walks", "codes")
     assert [code.tolist() for frame in frames for code in frame] == sample.tensors["codes"].tolist()

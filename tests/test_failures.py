@@ -91,7 +91,7 @@ def test_too_many_failures_block_the_asset_until_they_are_mended(project):
     assert project.run(status=1) == counts(encoded=1, failed=2)
     assert project.json("status")[0]["state"] == "blocked"
     assert not (project.store / "walks/enc/current.json").exists()
-    with pytest.raises(latentmill.NotReady, match="blocked by max_failed_fraction: of 3 rows, 1 are done, 2 failed"):
+    with pytest.raises(latentmill.NotReady, match="blocked by max_failed_fraction: of 3 rows, 1 done, 2 failed"):
         project.open()
     assert project.open(partial=True).ids == ["a"]
 

@@ -184,8 +184,8 @@ def test_a_wrong_state_or_setting_is_refused_by_name(whole, monkeypatch):
         (lambda: stream.load_state_dict({}), "the state has no"),
         (lambda: whole.stream(rank=2, world_size=2), "rank is 2"),
         (lambda: whole.stream(rank=1), "world_size is None"),
-        (lambda: whole.stream(batch_size=30), "fill no step"),
-        (lambda: whole.select([]).stream(), "fill no step"),
+        (lambda: whole.stream(batch_size=30), "no step can be filled"),
+        (lambda: whole.select([]).stream(), "no step can be filled"),
     ]:
         with pytest.raises(ValueError, match=words):
             mistake()

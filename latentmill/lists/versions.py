@@ -11,16 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from latentmill.ahead import ahead
 from latentmill.archives.archive import Archives
+from latentmill.cores import cores
 from latentmill.errors import UsageError
 from latentmill.lists.marks import Mark, NotAppended
-from latentmill.lists.parse import SCHEMA, extend, parse
+from latentmill.lists.parse import extend, parse
 from latentmill.lists.sources import Sources
 from latentmill.lists.videos import VIDEO_SUFFIXES
 from latentmill.media_root import MediaRoot
 from latentmill.store import SetFolder
 from latentmill.store.records import to_json
-from latentmill.tables import open_parquet
+from latentmill.tables import open_parquet, parquet_bytes
 
 if TYPE_CHECKING:
     from latentmill.config import SetSettings
@@ -111,8 +113,8 @@ def parse_list(source: Sources, settings: "SetSettings", earlier: SampleList | N
         wanted = "rows" if source.has_list_files else f"videos ({' '.join(VIDEO_SUFFIXES)})"
         remedy = "add some, or give a glob of the lists in it" if source.is_folder else "add some"
         raise UsageError("; ".join([f"{settings.samples} has no {wanted}", *source.warnings, remedy]))
-    data = _to_parquet(tables)
-    sizes, digests = list(map(len, tables)), list(map(_digest, tables))
+    data = parquet_bytes(*tables)
+    sizes, digests = list(map(len, tables)), list(ahead(_digest, tables, cores()))
     mark = asdict(source.mark) if source.mark else None
     return SampleList(ListVersion(0, None, _file_name(data), sizes, digests, source.warnings, mark), data, source.media)
 
@@ -126,14 +128,6 @@ def _tables(source: Sources, settings: "SetSettings", earlier: SampleList | None
             added = parsed(mark)
             return extend(list(map(earlier.shard, range(settings.shards))), mark.lines, added)
     return parsed(None)
-
-
-def _to_parquet(tables: list[pa.Table]) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(sink, SCHEMA, compression="zstd", use_dictionary=False, write_statistics=False) as writer:
-        for table in tables:
-            writer.write_table(table, row_group_size=max(1, len(table)))
-    return bytes(sink.getvalue())
 
 
 def _file_name(data: bytes) -> str:

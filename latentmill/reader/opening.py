@@ -70,7 +70,7 @@ def _from_manifests(
         status = read_status(set_folder, encoder)
         raise NotReady(
             f"{name} was never completed{' and is blocked by max_failed_fraction' if status.blocked else ''}: "
-            f"of {status.rows} rows, {status.done} are done, {status.failed} failed and "
+            f"of {status.rows} rows, {status.done} done, {status.failed} failed and "
             f"{status.pending} pending; see `latentmill status` and `latentmill failures`, or pass partial=True"
         )
 

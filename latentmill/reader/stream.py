@@ -41,8 +41,8 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         self._loaded = self._resumed = False  # by a `StatefulDataLoader`, which then does not begin at worker 0
         if not len(self):
             raise ValueError(
-                f"{len(self._all.rows)} samples in {len(self._shapes)} shapes fill no step of {self.world_size} ranks "
-                f"with {self.batch_size or 1} each; use fewer ranks or a smaller batch_size"
+                f"no step can be filled (samples: {len(self._all.rows)}, shapes: {len(self._shapes)}, ranks: "
+                f"{self.world_size}, samples for each: {self.batch_size or 1}); use fewer ranks or a smaller batch_size"
             )
 
     @property

@@ -1,6 +1,6 @@
 """Storage in an S3 bucket: one conditional request for each write."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,11 +26,15 @@ class BucketStorage:
     def list(self, folder: str) -> Iterator[str]:
         return (stored.name for stored in self.scan(folder))
 
-    def scan(self, folder: str, deep: bool = True) -> Iterator[Stored]:
+    def leaves(self, folder: str) -> Iterator[str]:
+        return (name.partition("/")[2] for name in self.list(folder) if name.count("/") == 1)
+
+    def scan(self, folder: str, deep: bool = True, wanted: Callable[[str], bool] = bool) -> Iterator[Stored]:
         below = self._below(folder)
         for page in pages(self.bucket, below, **({} if deep else {"Delimiter": "/"})):
             for each in page["Contents"]:
-                if (name := each["Key"].removeprefix(below)) and not name.endswith("/") and "/." not in f"/{name}":
+                name = each["Key"].removeprefix(below)
+                if name and not name.endswith("/") and "/." not in f"/{name}" and wanted(name):
                     yield Stored(name, each["Size"], each["ETag"])
 
     def folders(self, folder: str) -> Iterator[str]:

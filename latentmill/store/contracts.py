@@ -1,7 +1,7 @@
 """One asset's manifests and members under one contract."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache, partial
 
@@ -24,6 +24,11 @@ class ContractFolder(Folder):
     @property
     def id(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def target(self) -> str:
+        """SET/ENCODER"""
+        return self.path.rpartition("/")[0]
 
     def contract(self) -> Contract | None:
         return self.load_json("contract.json", Contract)
@@ -82,11 +87,11 @@ class ContractFolder(Folder):
         return f"{self.path}/members/{key[:2]}/{key}.safetensors"
 
     def keys(self) -> set[str]:
-        return {name[3:-12] for name in self.storage.list(f"{self.path}/members") if name.endswith(".safetensors")}
+        return {name[:-12] for name in self.storage.leaves(f"{self.path}/members") if name.endswith(".safetensors")}
 
-    def sizes(self) -> Iterator[tuple[str, int]]:
+    def sizes(self, but: Container[str] = ()) -> Iterator[tuple[str, int]]:
         """Each member's key and size. A copy of one in another folder is no member."""
-        for blob in self.storage.scan(folder := f"{self.path}/members"):
+        for blob in self.storage.scan(folder := f"{self.path}/members", wanted=lambda name: name[3:-12] not in but):
             if f"{folder}/{blob.name}" == self.member_name(key := blob.name[3:-12]):
                 yield key, blob.size
 
@@ -105,7 +110,7 @@ class ContractFolder(Folder):
         except DamagedMember as error:
             raise DamagedMember(
                 f"the member of row {id!r} {error} ({self.storage.locate(self.member_name(key))}); "
-                f"after `latentmill verify {self.path.rpartition('/')[0]} --repair`, "
+                f"after `latentmill verify {self.target} --repair`, "
                 "the next run encodes it again if it is still listed"
             ) from None
 

@@ -5,9 +5,10 @@ import os
 import posixpath
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +39,12 @@ class FolderStorage:
                 else:
                     yield start + entry.name
 
-    def scan(self, folder: str, deep: bool = True) -> Iterator[Stored]:
+    def leaves(self, folder: str) -> Iterator[str]:
+        return chain.from_iterable(_names(self.root / folder / name) for name in self.folders(folder))
+
+    def scan(self, folder: str, deep: bool = True, wanted: Callable[[str], bool] = bool) -> Iterator[Stored]:
         names = self.list(folder) if deep else (entry.name for entry in self._entries(folder) if not entry.is_dir())
-        return _described(self.root / folder, names)
+        return _described(self.root / folder, filter(wanted, names))
 
     def folders(self, folder: str) -> Iterator[str]:
         return (entry.name for entry in self._entries(folder) if entry.is_dir())
@@ -96,8 +100,9 @@ class FolderStorage:
             shutil.rmtree(self.root / folder)
 
     def leftovers(self, folder: str) -> Iterator[Stored]:
-        paths = (self.root / folder).rglob(".*.tmp")
-        return _described(self.root, (str(path.relative_to(self.root)) for path in paths))
+        for place, _, names in os.walk(self.root / folder):
+            temporary = (Path(place, name) for name in names if name[0] == "." and name.endswith(".tmp"))
+            yield from _described(self.root, (str(path.relative_to(self.root)) for path in temporary))
 
     def discard(self, leftover: Stored) -> None:
         self.delete(leftover.name)
@@ -121,6 +126,13 @@ class FolderStorage:
             temporary.replace(self.root / name)
         sync(temporary.parent)
         return True
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208 - called for every member
+    except FileNotFoundError:
+        return []
 
 
 def _described(folder: Path, names: Iterator[str]) -> Iterator[Stored]:

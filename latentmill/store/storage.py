@@ -29,8 +29,11 @@ class Storage(Protocol):
     def list(self, folder: str) -> Iterator[str]:
         """The names of all blobs below a folder, relative to it."""
 
-    def scan(self, folder: str, deep: bool = True) -> Iterator[Stored]:
-        """The same with their sizes and tags, which costs more on a disk; or only those directly in it."""
+    def leaves(self, folder: str) -> Iterator[str]:
+        """The last part of the name of each blob that is two steps below a folder. It is the quickest listing."""
+
+    def scan(self, folder: str, deep: bool = True, wanted: Callable[[str], bool] = bool) -> Iterator[Stored]:
+        """Names with their sizes and tags, which costs more on a disk: of all below it, or those directly in it."""
 
     def folders(self, folder: str) -> Iterator[str]:
         """The names of the folders directly in a folder; "" is the top."""
