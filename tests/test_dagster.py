@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 from assets import encoded, steps
+from assets.partitions import range_tags
 from latentmill.rows import shard_of
 from latentmill.shelf import Shelf
 from orchestration.build import build_definitions
@@ -162,3 +163,15 @@ def test_a_fault_that_lasts_fails_the_run_and_no_row(project, warm_workers, monk
     assert (status["failed"], status["pending"], status["finished_shards"]) == (0, 1, 1)
     with dg.DagsterInstance.from_config(str(project.folder / ".latentmill")) as instance:
         assert instance.get_runs()[0].tags["dagster/retry_on_asset_or_op_failure"] == "true"
+
+
+def test_a_callers_instance_gets_every_event_and_is_left_as_it_was(project, instance, monkeypatch):
+    use_toy(project, monkeypatch)
+    project.list(*toy_rows(project, 2))
+    project.save()
+    before, definitions = dict(vars(instance.event_log_storage)), build_definitions(project.folder / "latentmill.yaml")
+    job = definitions.resolve_job_def("walks__enc__encode")
+    run = job.execute_in_process(instance=instance, tags=range_tags(range(2), 2))
+    assert vars(instance.event_log_storage).keys() == before.keys()
+    with dg.DagsterInstance.from_config(str(project.folder / ".latentmill")) as another:
+        assert len(another.all_logs(run.run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)) == 2

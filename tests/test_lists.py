@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from latentmill.archives.archive import Archives
@@ -17,6 +17,7 @@ from latentmill.lists.parse import parse
 from latentmill.lists.record import Listed
 from latentmill.lists.sources import Sources
 from latentmill.lists.versions import parse_list
+from latentmill.locations import Location
 from latentmill.rows import shard_of
 from tests.project import Project, counts
 
@@ -98,10 +99,11 @@ names = st.sampled_from(
 
 
 @given(st.lists(st.dictionaries(names, values), max_size=8), st.integers(1, 5))
+@example([{"id": 1, "target": "a"}, {"id": 1, "target": "\0"}, {"id": 1}], 1)
 def test_no_record_is_lost_or_crashes_the_parser(records, shards):
     columns = Columns({})
     listed = (Listed("a.jsonl", n, "", *read_fields(record, columns)) for n, record in enumerate(records, 1))
-    tables = parse(listed, shards, "apply", Path("/"))
+    tables = parse(listed, shards, "apply", Location.of("/"))
     kept = {row["line"]: row for table in tables for row in table.to_pylist()}
     for line, record in enumerate(records, 1):
         assert line in kept or read_fields(record, columns)[0]["id"] in {row["id"] for row in kept.values()}
