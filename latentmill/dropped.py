@@ -44,5 +44,5 @@ class Dropped:
 
     def _read(self, name: str) -> pa.Table:
         with suppress(DamagedRecord):  # then those rows fail as missing, which is better than all the others too
-            return self._folder.load(f"dropped/{name}", lambda data: open_parquet(data, checksums=True).read()) or _NONE
+            return self._folder.load(f"dropped/{name}", lambda data: open_parquet(data).read()) or _NONE
         return _NONE

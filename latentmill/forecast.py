@@ -11,10 +11,11 @@ from latentmill.config import Asset
 from latentmill.contract import Contract
 from latentmill.errors import RowError
 from latentmill.files import size_of
+from latentmill.identity import Identity
 from latentmill.lists.versions import read_list
 from latentmill.manifest import Summary
 from latentmill.media_root import MediaRoot
-from latentmill.plan import Identity, Planner, Reason, Task
+from latentmill.plan import Planner, Reason, Task
 from latentmill.progress import Progress
 from latentmill.shelf import Shelf
 from latentmill.store import ContractFolder, Store
@@ -138,7 +139,7 @@ class _Hasher:
 
 def _identify(planner: Planner, sha256: _Hasher, task: Task) -> tuple[Task, Identity | None]:
     try:
-        return task, planner.identify(task, {}, sha256)
+        return task, planner.identifier.identify(task.row, task.before.files, {}, sha256)
     except RowError:
         return task, None
 

@@ -15,6 +15,7 @@ from latentmill.manifest import lines
 from latentmill.snapshots import read_snapshot, snapshot_names
 from latentmill.status import read_status
 from latentmill.store import AssetFolder, ContractFolder, SetFolder
+from latentmill.store.contracts import MANIFEST
 from latentmill.store.records import Folder
 
 
@@ -33,7 +34,7 @@ def of_asset(set_folder: SetFolder, encoder: str) -> Iterator[Garbage]:
         return
     completed = current.completed if (current := asset.current()) else {}
     # A killed run's members are in no manifest, and after a change of `shards` only the old manifests name them.
-    settled = status.finished and not status.behind
+    settled = status.settled
     cited = defaultdict[str, set[str]](set)
     for snapshot in (read_snapshot(asset, name, ["member"]) for name in snapshot_names(asset)):
         cited[snapshot.folder.id].update(snapshot.table["member"].to_pylist())
@@ -73,7 +74,7 @@ def _in_contract(folder: ContractFolder, layouts: set[int | None], keys: set[str
                 keys.add(line["member"] or member_key(digests))  # a row that is to be redone reuses its last parts
                 parts.update(digests.values() if len(digests) > 1 else ())
     for blob in scan(f"{folder.path}/manifests"):
-        if (match := re.fullmatch(r"\d+-of-(\d+)\.parquet", blob.name)) and int(match[1]) not in layouts:
+        if (match := MANIFEST.fullmatch(blob.name)) and int(match[2]) not in layouts:
             yield _blob("old manifest", folder, f"manifests/{blob.name}", blob.size, settled)
     for key, size in folder.sizes(but=keys):
         yield _blob("member", folder, folder.member_name(key).removeprefix(f"{folder.path}/"), size, settled)
@@ -95,7 +96,7 @@ def _listings_in_use(set_folder: SetFolder) -> tuple[set[str], bool]:
     in_use, settled = set[str](), True
     for encoder in set_folder.encoders():
         status = read_status(set_folder, encoder)
-        settled &= status.finished and not status.behind
+        settled &= status.settled
         if latest := status.latest:
             folder = set_folder.asset(encoder).under(latest.contract)
             manifests = filter(None, (folder.manifest(shard, latest.shards, ["files"]) for shard in status.checked))

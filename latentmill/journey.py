@@ -16,10 +16,11 @@ from latentmill.errors import Crash, MissingMedia, RowError
 from latentmill.fetch import Fetcher
 from latentmill.files import File
 from latentmill.helping import Helped, RowLease
+from latentmill.identity import Identity
 from latentmill.isolation import isolated
 from latentmill.manifest import Outcome
 from latentmill.member import Member, Part
-from latentmill.plan import Identity, Planner, Reason, Task
+from latentmill.plan import Planner, Reason, Task
 from latentmill.preparers import Ready
 from latentmill.s3.client import Refused
 from latentmill.shelf import Shelf
@@ -46,7 +47,8 @@ class Journey:
         files, arrival = dict[str, File](), Arrival(None)
         try:
             if lease.take():
-                arrival = self._travel(task, self.planner.identify(task, files, self.fetcher.sha256), reserved, lease)
+                identity = self.planner.identifier.identify(task.row, task.before.files, files, self.fetcher.sha256)
+                arrival = self._travel(task, identity, reserved, lease)
         except RowError as error:
             arrival = Arrival(self._failed(task, list(files.values()), error))
         except Refused as refusal:
@@ -80,9 +82,8 @@ class Journey:
         self, task: Task, identity: Identity, parts: dict[str, Part], reserved: ExitStack, lease: RowLease
     ) -> Arrival | None:
         """Prepare, encode and store whichever parts the store did not have. None if the run's time is up."""
-        encoded, thumbnails = None, []
-        first = {digest: name for name, digest in reversed([*identity.digests.items()]) if name not in parts}
-        if missing := [name for name in identity.inputs if name in first.values()]:
+        encoded, thumbnails, meta_entry = None, [], self.planner.identifier.encoder.meta_entry
+        if missing := identity.to_make(parts):
             attempt = partial(self._at_the_workers, task, identity, missing, reserved, lease)
             if not (made := isolated(self.crew.turns, attempt, self.crew.prove)):
                 return None
@@ -91,11 +92,8 @@ class Journey:
         if encoded:
             parts |= encoded.parts
             self.shelf.record_environment(encoded.environment)
-        for name, digest in identity.digests.items():
-            if name not in parts:  # the row has the same part twice
-                parts[name] = parts[first[digest]].renamed(first[digest], name)
         try:
-            member = Member.pack(parts, identity.digests, self.planner.asset.encoder.encoder.meta_entry)
+            member = Member.pack(identity.with_repeats(parts), identity.digests, meta_entry)
         except RowError as error:
             return Arrival(self._failed(task, list(identity.files.values()), error), bool(encoded))
         self.shelf.add(member)

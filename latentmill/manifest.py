@@ -126,7 +126,7 @@ class Manifest:
 
     @classmethod
     def from_bytes(cls, data: bytes, columns: Sequence[str] | None = None) -> "Manifest":
-        summary, table = Summary.from_bytes(data), open_parquet(data, checksums=True).read(columns)
+        summary, table = Summary.from_bytes(data), open_parquet(data).read(columns)
         return cls(table, summary.begun, summary.list_number, summary.list_digest, summary.root)
 
     def to_bytes(self) -> bytes:

@@ -144,7 +144,11 @@ class Mill:
 
     def _line_up(self, shard: Ledger, fetcher: Fetcher) -> Iterator[tuple[Task, list[Item]]]:
         """A helper leaves a compressed tar to the one machine that reads it. It stops where it meets the holder."""
-        paths, tasks = self._planner.paths, iter(()) if self._must_stop() else shard.plan.tasks()
+
+        def paths(task: Task) -> list[str]:
+            return self._planner.identifier.paths(task.row)
+
+        tasks = iter(()) if self._must_stop() else shard.plan.tasks()
         if not shard.helping:
             self._rows_planned += len(shard.plan.manifest.table)
             self._tasks_planned += len(shard.plan.positions)

@@ -3,7 +3,7 @@
 It works on whole columns, and makes Python objects only of the rows that have work.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -16,15 +16,15 @@ import pyarrow.compute as pc
 
 from latentmill.archives.names import split
 from latentmill.config import Asset
-from latentmill.contract import Contract, member_key
+from latentmill.contract import Contract
 from latentmill.dropped import Dropped
-from latentmill.encoder import Inputs
-from latentmill.errors import BadRow, MissingMedia, RowError
-from latentmill.files import File, size_of
+from latentmill.errors import BadRow, MissingMedia
+from latentmill.files import size_of
+from latentmill.identity import Identifier
 from latentmill.lists.versions import SampleList, newest_version
 from latentmill.manifest import LISTED, OUTCOME, SCHEMA, Manifest, Outcome, lines, listed_row
 from latentmill.masks import among, equal, mask, same_rows
-from latentmill.media_root import MediaRoot, not_there
+from latentmill.media_root import MediaRoot
 from latentmill.rows import Row
 from latentmill.store import ContractFolder, SetFolder
 
@@ -64,27 +64,6 @@ class ShardPlan:
 
 
 @dataclass(frozen=True)
-class Identity:
-    """What a row's member is made of, and so what it is called."""
-
-    inputs: Mapping[str, Inputs]
-    files: Mapping[str, File]  # by their paths as the row writes them
-    digests: Mapping[str, str]
-    gone: Sequence[str]  # of those paths; such a file is known only from the manifest
-
-    @property
-    def media_gone(self) -> bool:
-        return bool(self.gone)
-
-    @property
-    def key(self) -> str:
-        return member_key(self.digests)
-
-    def read_by(self, parts: Iterable[str]) -> dict[str, File]:
-        return {path: self.files[path] for name in parts for path in self.inputs[name].files}
-
-
-@dataclass(frozen=True)
 class Planner:
     asset: Asset
     contract: Contract
@@ -101,6 +80,10 @@ class Planner:
     @property
     def media(self) -> MediaRoot:
         return self.samples.media
+
+    @cached_property
+    def identifier(self) -> Identifier:
+        return Identifier(self.asset.encoder.encoder, self.contract, self.media, Dropped(self.folder))
 
     def stored(self, shard: int) -> Manifest | None:
         return self.folder.manifest(shard, self.asset.settings.shards)
@@ -164,41 +147,12 @@ class Planner:
         positions = np.flatnonzero(why.any(0))
         return ShardPlan(manifest, positions, why.argmax(0)[positions], int((gone & done & stands).sum()))
 
-    def identify(self, task: Task, seen: dict[str, File], sha256: Callable[[str, str], str]) -> Identity:
-        """Hash the row's files, unless their stamps are known. `seen` is filled even if that fails."""
-        inputs = self.asset.encoder.encoder.parts(task.row)
-        known, gone = {file.path: file for file in task.before.files}, list[str]()
-        for written, path in _paths(task.row, inputs).items():
-            seen[written] = File(path, self.media.stamp(path))
-            if not seen[written].stamp:
-                gone.append(written)
-                known[path] = known.get(path) or self._dropped.file(task.row.id, path)
-            seen[written] = self.media.hashed(seen[written], known.get(path), sha256)
-        for file in seen.values():
-            if not file.sha256:
-                raise not_there(file.path)
-        return Identity(inputs, seen, self._digests(task.row, inputs, seen.values()), gone)
-
-    def paths(self, task: Task) -> list[str]:
-        """The files that a row reads, from the set's root. Opens none."""
-        try:
-            return list(_paths(task.row, self.asset.encoder.encoder.parts(task.row)).values())
-        except RowError:
-            return []
-
     def _same_member(self, listed: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
         """Whether an edit, such as a new caption, leaves alone all that the encoder reads. Opens no file."""
-        row = listed_row(listed)
         try:
-            digests = self._digests(row, self.asset.encoder.encoder.parts(row), Outcome.of(old).files)
+            return bool(self.identifier.key(listed_row(listed), Outcome.of(old).files) == old["member"])
         except BadRow:
             return False
-        return bool(member_key(digests) == old["member"])
-
-    def _digests(self, row: Row, inputs: Mapping[str, Inputs], files: Iterable[File]) -> dict[str, str]:
-        known = {file.path: file.sha256 for file in files}
-        hashes = {written: known.get(path) for written, path in _paths(row, inputs).items()}
-        return {name: self.contract.part_digest(name, part, hashes, row.pixel_aspect) for name, part in inputs.items()}
 
     def _restamp(
         self, files: pa.ListArray, confirm: np.ndarray, whole_set: bool
@@ -228,10 +182,6 @@ class Planner:
         return [key for key in {*keys.drop_null().to_pylist()} - self._keys if not self.folder.has_member(key)]
 
     @cached_property
-    def _dropped(self) -> Dropped:
-        return Dropped(self.folder)
-
-    @cached_property
     def _keys(self) -> Set[str]:
         return self.folder.keys()
 
@@ -245,7 +195,3 @@ class Planner:
                 earlier.append(manifest)
         earlier.sort(key=lambda manifest: manifest.begun, reverse=True)
         return pa.concat_tables([SCHEMA.empty_table(), *(manifest.table for manifest in earlier)])
-
-
-def _paths(row: Row, inputs: Mapping[str, Inputs]) -> dict[str, str]:
-    return {path: row.from_root(path) for part in inputs.values() for path in part.files}

@@ -27,7 +27,7 @@ def snapshot_names(asset: AssetFolder) -> list[str]:
 
 def read_snapshot(asset: AssetFolder, name: str, columns: Sequence[str] | None = None) -> Snapshot:
     def parse(data: bytes) -> Snapshot:
-        file = open_parquet(data, checksums=True)
+        file = open_parquet(data)
         about = json.loads(file.schema_arrow.metadata[b"latentmill"])
         return Snapshot(asset.under(about["contract"]), file.read(columns).combine_chunks(), *about["lacks"])
 

@@ -50,6 +50,11 @@ class Status:
         return self.latest is not None and self.finished_shards == self.latest.shards
 
     @property
+    def settled(self) -> bool:
+        """Every row of the newest list is done or failed."""
+        return self.finished and not self.behind
+
+    @property
     def blocked(self) -> bool:
         return self.latest is not None and is_blocked(self.failed, self.rows, self.latest.max_failed_fraction)
 
@@ -85,7 +90,7 @@ class Status:
             return "not started"
         if self.blocked:
             return "blocked"
-        return "complete" if self.finished and not self.pending and not self.behind else "unfinished"
+        return "complete" if self.settled and not self.pending else "unfinished"
 
 
 def is_blocked(failed: int, rows: int, max_failed_fraction: float) -> bool:

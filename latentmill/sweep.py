@@ -81,7 +81,7 @@ def _sweep(
 def _read_notes(folder: Folder) -> dict[str, float]:
     """Without them, everything just waits again."""
     with suppress(DamagedRecord):
-        if table := folder.load(_NOTES, lambda data: open_parquet(data, checksums=True).read()):
+        if table := folder.load(_NOTES, lambda data: open_parquet(data).read()):
             return dict(zip(table["name"].to_pylist(), table["since"].to_pylist(), strict=True))
     return {}
 

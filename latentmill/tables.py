@@ -12,11 +12,11 @@ _WRITING = {
 }
 
 
-def open_parquet(data: bytes, checksums: bool = False) -> pq.ParquetFile:
+def open_parquet(data: bytes) -> pq.ParquetFile:
     """From a copy that Arrow owns. Its threads let go late, and freeing Python's bytes at exit aborts the process."""
     own = pa.allocate_buffer(len(data))
     pa.FixedSizeBufferWriter(own).write(data)
-    return pq.ParquetFile(pa.BufferReader(own), page_checksum_verification=checksums)
+    return pq.ParquetFile(pa.BufferReader(own), page_checksum_verification=True)
 
 
 def parquet_bytes(*tables: pa.Table) -> bytes:

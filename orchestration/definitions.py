@@ -7,12 +7,10 @@ import dagster as dg
 
 from latentmill.config import VARIABLE, config_path
 from orchestration.namesakes import refuse_namesakes
-from orchestration.startup import tune_for_imports
 
 
 def _load() -> dg.Definitions:
     refuse_namesakes("use `latentmill run` or `latentmill ui`, or give Dagster an empty --working-directory")
-    tune_for_imports()
     from orchestration.build import ON_THIS_MACHINE, build_definitions
     from orchestration.liveness import with_heartbeat
 

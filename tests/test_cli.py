@@ -167,14 +167,9 @@ def test_an_unknown_target_gets_the_nearest_name(project):
         ("main(['--help'], standalone_mode=False)", {"torch", "dagster", "pyarrow", "numpy"}),
         (
             "[main([c], standalone_mode=False) for c in ('plan', 'status', 'failures')]",
-            {"torch", "dagster", "av", "ml_dtypes", "pandas"},
+            {"torch", "dagster", "av", "ml_dtypes"},
         ),
         ("import orchestration.definitions", {"torch", "av", "huggingface_hub"}),
-        (
-            "main(['status'], standalone_mode=False)\nimport pyarrow as pa\n"
-            "assert pa.table(pa.table({'a': [1]}).to_pandas())['a'].to_pylist() == [1]",
-            {"torch"},
-        ),
     ],
 )
 def test_nothing_imports_more_than_it_needs(project, code, unwanted):

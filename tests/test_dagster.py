@@ -169,9 +169,9 @@ def test_a_callers_instance_gets_every_event_and_is_left_as_it_was(project, inst
     use_toy(project, monkeypatch)
     project.list(*toy_rows(project, 2))
     project.save()
-    before, definitions = dict(vars(instance.event_log_storage)), build_definitions(project.folder / "latentmill.yaml")
+    connect, definitions = instance.event_log_storage._connect, build_definitions(project.folder / "latentmill.yaml")
     job = definitions.resolve_job_def("walks__enc__encode")
     run = job.execute_in_process(instance=instance, tags=range_tags(range(2), 2))
-    assert vars(instance.event_log_storage).keys() == before.keys()
+    assert instance.event_log_storage._connect == connect
     with dg.DagsterInstance.from_config(str(project.folder / ".latentmill")) as another:
         assert len(another.all_logs(run.run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)) == 2

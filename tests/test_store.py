@@ -41,7 +41,7 @@ def test_blobs_are_listed_read_from_the_end_and_cleared(storage):
     assert sorted(storage.scan("a")) == [("b/é y", 5, storage.stat("a/b/é y")), ("x", 0, storage.stat("a/x"))]
     assert [blob.name for blob in storage.scan("a", deep=False)] == ["x"]
     assert [blob.name for blob in storage.scan("a", wanted=lambda name: "/" in name)] == ["b/é y"]
-    assert list(storage.leaves("a")) == ["é y"] and not list(storage.leaves("none"))
+    assert list(storage.leaves("a")) == [("b", ["é y"])] and not list(storage.leaves("none"))
     assert [storage.read("a/b/é y", last).data for last in (2, 99)] == [b"45", b"12345"]
     assert storage.read("a/x", 2).data == b""
     storage.clear("a"), storage.clear("none"), storage.delete("none")

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -172,6 +173,14 @@ def test_a_deleted_member_is_encoded_again(project):
     assert project.json("plan")[0]["reasons"] == {"member deleted": 1}
     assert project.planned_run() == counts(encoded=1, reused=2)
     assert project.features() == before
+
+
+@pytest.mark.parametrize("place", ["{0} copy/{1}", "zz/{1}", "{0}/{1}.bak"])
+def test_a_member_that_was_moved_aside_counts_as_deleted(project, place):
+    member = Path(project.open()["b"].path)
+    (aside := member.parents[1] / place.format(member.parent.name, member.name)).parent.mkdir(exist_ok=True)
+    member.rename(aside)
+    assert project.json("plan")[0]["reasons"] == {"member deleted": 1}
 
 
 def test_rows_whose_media_are_gone_keep_their_members_and_are_counted(project, no_workers):

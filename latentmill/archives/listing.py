@@ -74,7 +74,7 @@ class Listing:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Listing":
-        table = open_parquet(data, checksums=True).read()
+        table = open_parquet(data).read()
         names, *columns = (column.to_pylist() for column in table.columns)
         return cls(
             dict(zip(names, map(Entry, *columns), strict=True)), table.schema.metadata[b"damage"].decode() or None

@@ -1,6 +1,6 @@
 """Storage in an S3 bucket: one conditional request for each write."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,8 +26,8 @@ class BucketStorage:
     def list(self, folder: str) -> Iterator[str]:
         return (stored.name for stored in self.scan(folder))
 
-    def leaves(self, folder: str) -> Iterator[str]:
-        return (name.partition("/")[2] for name in self.list(folder) if name.count("/") == 1)
+    def leaves(self, folder: str) -> Iterator[tuple[str, Iterable[str]]]:
+        return ((steps[0], steps[1:]) for name in self.list(folder) if len(steps := name.split("/")) == 2)
 
     def scan(self, folder: str, deep: bool = True, wanted: Callable[[str], bool] = bool) -> Iterator[Stored]:
         below = self._below(folder)

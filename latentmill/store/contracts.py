@@ -14,7 +14,8 @@ from latentmill.member import Member
 from latentmill.store.records import Folder, to_json
 from latentmill.store.storage import update
 
-_MANIFEST = re.compile(r"(\d+)-of-(\d+)\.parquet")
+MANIFEST = re.compile(r"(\d+)-of-(\d+)\.parquet")
+_ENDING = ".safetensors"
 _FOOTER_BYTES = 1 << 17
 _decoded = lru_cache(2)(Manifest.from_bytes)  # a run reads one to plan, under its lease, and to save
 _summaries: dict[str, tuple[str, Summary]] = {}  # by where the manifest is, with its tag
@@ -45,7 +46,7 @@ class ContractFolder(Folder):
 
     def manifest_tags(self) -> dict[tuple[int, int], str]:
         """By shard and shard count."""
-        found = ((_MANIFEST.fullmatch(blob.name), blob.tag) for blob in self.storage.scan(f"{self.path}/manifests"))
+        found = ((MANIFEST.fullmatch(blob.name), blob.tag) for blob in self.storage.scan(f"{self.path}/manifests"))
         return {(int(match[1]), int(match[2])): tag for match, tag in found if match}
 
     def manifest(self, shard: int, shards: int, columns: Sequence[str] | None = None) -> Manifest | None:
@@ -84,10 +85,11 @@ class ContractFolder(Folder):
         return f"{self.path}/{_manifest(shard, shards)}"
 
     def member_name(self, key: str) -> str:
-        return f"{self.path}/members/{key[:2]}/{key}.safetensors"
+        return f"{self.path}/members/{key[:2]}/{key}{_ENDING}"
 
     def keys(self) -> set[str]:
-        return {name[:-12] for name in self.storage.leaves(f"{self.path}/members") if name.endswith(".safetensors")}
+        found = self.storage.leaves(f"{self.path}/members")
+        return {name[:-12] for start, names in found for name in names if name[:2] == start and name[-12:] == _ENDING}
 
     def sizes(self, but: Container[str] = ()) -> Iterator[tuple[str, int]]:
         """Each member's key and size. A copy of one in another folder is no member."""

@@ -5,10 +5,9 @@ import os
 import posixpath
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +38,8 @@ class FolderStorage:
                 else:
                     yield start + entry.name
 
-    def leaves(self, folder: str) -> Iterator[str]:
-        return chain.from_iterable(_names(self.root / folder / name) for name in self.folders(folder))
+    def leaves(self, folder: str) -> Iterator[tuple[str, Iterable[str]]]:
+        return ((name, _names(self.root / folder / name)) for name in self.folders(folder))
 
     def scan(self, folder: str, deep: bool = True, wanted: Callable[[str], bool] = bool) -> Iterator[Stored]:
         names = self.list(folder) if deep else (entry.name for entry in self._entries(folder) if not entry.is_dir())

@@ -1,6 +1,6 @@
 """The seam between the store and where its bytes live."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -29,8 +29,8 @@ class Storage(Protocol):
     def list(self, folder: str) -> Iterator[str]:
         """The names of all blobs below a folder, relative to it."""
 
-    def leaves(self, folder: str) -> Iterator[str]:
-        """The last part of the name of each blob that is two steps below a folder. It is the quickest listing."""
+    def leaves(self, folder: str) -> Iterator[tuple[str, Iterable[str]]]:
+        """The folders directly in a folder, with the names in each, perhaps hidden ones too. The quickest listing."""
 
     def scan(self, folder: str, deep: bool = True, wanted: Callable[[str], bool] = bool) -> Iterator[Stored]:
         """Names with their sizes and tags, which costs more on a disk: of all below it, or those directly in it."""

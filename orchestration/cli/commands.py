@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import gc as collector
 import signal
 import sys
 from collections.abc import Callable
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from latentmill.errors import LatentmillError, UsageError, blaming_the_settings
-from orchestration.startup import tune_for_imports
 
 if TYPE_CHECKING:
     from latentmill.config import Config
@@ -56,6 +56,7 @@ def main() -> None:
     TARGET is SET or SET/ENCODER; none means all. Exit status: 0 done, 1 a blocked
     asset, a failed run or damage found, 2 wrong usage or configuration.
     """
+    collector.set_threshold(20_000)  # most of a short command is imports, and looking for cycles is a tenth of those
     # Dagster treats SIGTERM as SIGINT is treated, and a script's background jobs start with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -76,8 +77,6 @@ def _config_path() -> Path:
 
 
 def _config() -> "Config":
-    tune_for_imports()
-
     from encoders import registry
     from latentmill.config import load_config
 
