@@ -35,6 +35,7 @@ bench: $(INSTALLED) build/servers
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.vjepa2
 	$(BIN)/python -m benchmarks.shadow
+	$(BIN)/python -m benchmarks.shadow --precision int8
 	$(BIN)/python -m benchmarks.seeking
 	$(BIN)/python -m benchmarks.h3_host
 	$(BIN)/python -m benchmarks.exporting

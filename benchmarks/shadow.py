@@ -21,7 +21,7 @@ def frames(dataset):
     return sum(shape[0] for shape in dataset.to_pandas()["images_shape"])
 
 
-args = arguments(__doc__, 4, "1280x720", ["auto", "float32"])
+args = arguments(__doc__, 4, "1280x720", ["auto", "float32", "int8"])
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
     write_clips(folder / "clips", args.clips, args.size, frames=240, rate=24)

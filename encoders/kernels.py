@@ -30,8 +30,7 @@ class Kernels:
         weight, bias = self.place(weight), None if bias is None else self.place(bias)
 
         def apply(x: Tensor) -> Tensor:
-            y = F.linear(x.to(self.dtype), weight, bias)
-            return _gelu(y, gelu) if gelu else y
+            return activate(F.linear(x.to(self.dtype), weight, bias), gelu)
 
         return apply
 
@@ -63,8 +62,7 @@ class FewCoreKernels(Kernels):
         def apply(x: Tensor) -> Tensor:
             y = x.new_empty(*x.shape[:-1], weight.shape[1])
             strassen.multiply(x.flatten(0, -2), weight, y.flatten(0, -2))
-            y = y if bias is None else y.add_(bias)
-            return _gelu(y, gelu) if gelu else y
+            return activate(y if bias is None else y.add_(bias), gelu)
 
         return apply
 
@@ -95,13 +93,13 @@ class OneDnnKernels(Kernels):
         return out
 
 
-def _gelu(x: Tensor, kind: Gelu) -> Tensor:
+def activate(x: Tensor, kind: Gelu) -> Tensor:
     """Overwrites `x`."""
     if kind == "tanh" and x.device.type == "cpu":  # (1 + tanh z) / 2 is sigmoid 2z, in under half the time
         scale = 2 * math.sqrt(2 / math.pi)
         for rows in x.view(-1, x.shape[-1]).split(64):  # they stay in the cache
             rows.mul_(torch.addcmul(x.new_tensor(scale), rows, rows, value=0.044715 * scale).mul_(rows).sigmoid_())
-    else:
+    elif kind:
         torch.ops.aten.gelu_(x, approximate=_APPROXIMATION[kind])
     return x
 

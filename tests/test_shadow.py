@@ -17,7 +17,7 @@ from encoders.shadow.options import Options
 from encoders.shadow.table import Table
 from latentmill.config import load_config
 from latentmill.encoder import Staged
-from latentmill.errors import BadRow
+from latentmill.errors import BadRow, UsageError
 from latentmill.media import open_video
 from latentmill.member import Member
 from latentmill.rows import Row
@@ -111,12 +111,29 @@ def test_a_long_video_is_not_decoded_whole(gemma, tmp_path):
     assert numbers(prepare(shadow(gemma, max_frames=4), path).arrays["frames"]) == [75, 225, 375 % 256, 525 % 256]
 
 
-def test_an_overflow_fails_the_row_although_codes_cannot_show_it(gemma, tmp_path):
+def test_int8_keeps_nearly_all_bits_even_without_instructions_for_it(codes):
+    """AVX2 adds two products in 16 bits, which could overflow. oneDNN chooses once a process."""
+    codes.list("a")
+    assert codes.run() == counts(encoded=1)
+    exact = codes.open()["a"].tensors["codes"]
+    codes.options["precision"] = "int8"
+    codes.save()
+    subprocess.run(["env", "ONEDNN_MAX_CPU_ISA=AVX2", LATENTMILL, "work"], cwd=codes.folder, check=True)
+    assert 0 < stock.differing(codes.open()["a"].tensors["codes"], exact) < 0.02
+
+
+def test_int8_is_refused_on_a_gpu(gemma):
+    with pytest.raises(UsageError, match="int8 is for a CPU, not cuda:0; choose `auto`"):
+        shadow(gemma, precision="int8").load(torch.device("cuda:0"))
+
+
+@pytest.mark.parametrize("precision", ["auto", "int8"])
+def test_an_overflow_fails_the_row_although_codes_cannot_show_it(gemma, tmp_path, precision):
     save_file(
         {f"{UP}.weight": torch.eye(256) * 1e36, f"{UP.replace('up', 'gate')}.weight": torch.eye(256) * 1e36},
         tmp_path / "eye",
     )
-    [part] = encode(shadow(gemma, eye=tmp_path / "eye"), [write_clip(tmp_path / "a.mp4")])
+    [part] = encode(shadow(gemma, eye=tmp_path / "eye", precision=precision), [write_clip(tmp_path / "a.mp4")])
     with pytest.raises(BadRow, match="NaN or infinity in 'codes'; try a higher `precision`"):
         Member.pack({"codes": part}, {"codes": "0"}, "meta")
 
@@ -213,9 +230,11 @@ def test_the_real_weights_match_the_golden_tokens(codes):
     assert codes.run() == counts(encoded=1)
     ours = codes.open()["bunny"].tensors["codes"][:120]
     assert stock.differing(ours, stock.stock_codes([golden["tokens"]], **RANDOM)) < 1e-4
-    encoder = Shadow(Options(eye="base", table="random"))
+    encoder, rough = (Shadow(Options(eye="base", table="random", precision=each)) for each in ("auto", "int8"))
     with torch.inference_mode():
-        [tokens] = encoder.tower(CPU)(torch.from_numpy(prepare(encoder, path).arrays["frames"][:1]))
+        frames = torch.from_numpy(prepare(encoder, path).arrays["frames"][:1])
+        [tokens], [in_int8] = encoder.tower(CPU)(frames), rough.tower(CPU)(frames)
+    assert stock.differing(stock.stock_codes([F.normalize(in_int8)], **RANDOM), ours) < 0.02
     assert error(F.normalize(tokens), golden["tokens"]) < 1e-4
 
 

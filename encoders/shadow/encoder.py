@@ -90,7 +90,9 @@ class Shadow:
         from encoders.shadow.tower import Tower
         from encoders.tensors import Tensors
 
+        if (int8 := self.options.precision == "int8") and device.type != "cpu":
+            raise UsageError(f"precision int8 is for a CPU, not {device}; choose `auto`, or set `devices: cpu`")
         model = Tensors([self.checkpoint.path(name) for name in self.checkpoint.tensor_files()])
         eye = Tensors([self.options.eye] if isinstance(self.options.eye, Path) else [])
         precision = "float16" if device.type == "cuda" and self.options.precision == "auto" else "float32"
-        return Tower(partial(through_eye, eye, model), self.sizes, kernels_for(device, precision))
+        return Tower(partial(through_eye, eye, model), self.sizes, kernels_for(device, precision), int8)

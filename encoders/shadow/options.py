@@ -24,7 +24,7 @@ class Options(Settings):
     max_frames: PositiveInt = 64
     max_budget: int = Field(140, ge=BUDGETS[0])
     repeat_threshold: float = Field(4.0, ge=0)
-    precision: Literal["auto", "float32"] = "auto"
+    precision: Literal["auto", "float32", "int8"] = "auto"
 
     @field_validator(*_WORDS, mode="plain")
     @classmethod

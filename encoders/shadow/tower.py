@@ -12,16 +12,20 @@ from torch import Tensor
 
 from encoders.kernels import Gelu, Kernels, Linear
 from encoders.shadow.checkpoint import Sizes
+from encoders.shadow.int8 import int8_linear
 
 Weights = Callable[[str], Tensor]
 
 
 class Tower:
-    def __init__(self, weights: Weights, sizes: Sizes, kernels: Kernels) -> None:
+    def __init__(self, weights: Weights, sizes: Sizes, kernels: Kernels, int8: bool) -> None:
+        """`int8` is for the layers alone. In the first and last products it would more than double the error."""
         self._sizes, self._device = sizes, kernels.device
         self._embed = kernels.linear(weights("vision_tower.patch_embedder.input_proj.weight"), None)
         self._places = weights("vision_tower.patch_embedder.position_embedding_table").to(kernels.device)
-        self._layers = [Layer(weights, f"vision_tower.encoder.layers.{n}", sizes, kernels) for n in range(sizes.layers)]
+        self._layers = [
+            Layer(weights, f"vision_tower.encoder.layers.{n}", sizes, kernels, int8) for n in range(sizes.layers)
+        ]
         self._project = kernels.linear(weights("embed_vision.embedding_projection.weight"), None)
 
     def __call__(self, frames: Tensor) -> Tensor:
@@ -58,7 +62,9 @@ class Rotary:
 
 
 class Layer:
-    def __init__(self, weights: Weights, prefix: str, sizes: Sizes, kernels: Kernels) -> None:
+    def __init__(self, weights: Weights, prefix: str, sizes: Sizes, kernels: Kernels, int8: bool) -> None:
+        product = int8_linear if int8 else kernels.linear
+
         def weight(name: str) -> Tensor:
             return weights(f"{prefix}.{name}.weight")
 
@@ -66,14 +72,14 @@ class Layer:
             return Rotary.pair(weight(f"self_attn.{name}"), sizes)
 
         def linear(name: str, gelu: Gelu = None) -> Linear:
-            return kernels.linear(weight(f"{name}_proj.linear"), None, gelu)
+            return product(weight(f"{name}_proj.linear"), None, gelu)
 
         def norm(scale: Tensor | None) -> Linear:
             scale = None if scale is None else scale.to(kernels.device)
             return lambda x: kernels.rms_norm(x, scale, sizes.eps)
 
         self._kernels, self._heads = kernels, (sizes.heads, -1)
-        self._query, self._key = (kernels.linear(paired(f"{name}_proj.linear"), None) for name in "qk")
+        self._query, self._key = (product(paired(f"{name}_proj.linear"), None) for name in "qk")
         self._value, self._project = linear("self_attn.v"), linear("self_attn.o")
         # This model does not divide its attention scores by the root of the width, and the kernels do.
         self._query_norm = norm(paired("q_norm") * sizes.head_width**0.5)
