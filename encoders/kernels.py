@@ -15,7 +15,6 @@ from encoders import strassen
 Linear = Callable[[Tensor], Tensor]
 Gelu = Literal["exact", "tanh"] | None
 _APPROXIMATION = {None: "none", "exact": "none", "tanh": "tanh"}
-_FEW_CORES = 4
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Kernels:
 
 
 class FewCoreKernels(Kernels):
-    """With few cores, arithmetic is scarcer than memory traffic, so Strassen's trade of one for the other pays."""
+    """With few and narrow cores, arithmetic is scarcer than memory traffic, so Strassen's trade between them pays."""
 
     def linear(self, weight: Tensor, bias: Tensor | None, gelu: Gelu = None) -> Linear:
         weight = self.place(weight).T
@@ -121,9 +120,13 @@ def kernels_for(device: torch.device, precision: str) -> Kernels:
     dtype = getattr(torch, precision)
     if device.type == "cpu" and _onednn_is_faster():
         return OneDnnKernels(device, dtype)
-    if device.type == "cpu" and dtype == torch.float32 and torch.get_num_threads() <= _FEW_CORES:
+    if device.type == "cpu" and dtype == torch.float32 and _strassen_is_faster():
         return FewCoreKernels(device, dtype)
     return Kernels(device, dtype)
+
+
+def _strassen_is_faster() -> bool:
+    return torch.get_num_threads() <= 4 and torch.backends.cpu.get_cpu_capability() != "AVX512"
 
 
 def _onednn_is_faster() -> bool:

@@ -161,7 +161,7 @@ def each_kernel(request, monkeypatch):
     if request.param == "oneDNN" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         pytest.skip("those kernels are for x86")
     monkeypatch.setattr(kernels, "_onednn_is_faster", lambda: request.param == "oneDNN")
-    monkeypatch.setattr(kernels, "_FEW_CORES", 9999 if request.param == "Strassen" else 0)
+    monkeypatch.setattr(kernels, "_strassen_is_faster", lambda: request.param == "Strassen")
     monkeypatch.setattr(strassen, "SMALLEST", 2000)
     # Small blocks, so that a tiny model has several, the last one partial.
     monkeypatch.setattr(kernels.OneDnnKernels, "mlp_tokens", 12)
