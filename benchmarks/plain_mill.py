@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from collections import deque
 from contextlib import closing
 
 from encoders.minimax_h3 import MiniMaxH3
@@ -29,6 +30,6 @@ config, warm = load_config(config_path(), ENCODERS), []
 with closing(Crew(config, asset.encoder, Progress())) as crew:
     crew.start(asset.encoder.contract())
     threading.Thread(target=note_first_batch, daemon=True).start()
-    list(Mill(Store.at(config.store), asset, crew, RunOptions(), Progress()).run(range(asset.settings.shards)))
+    deque(Mill(Store.at(config.store), asset, crew, RunOptions(), Progress()).run(range(asset.settings.shards)), 0)
     if warm:
         print(json.dumps({"busy": (crew.devices.busy_seconds - warm[1]) / (time.perf_counter() - warm[0])}))

@@ -1,11 +1,13 @@
 """A run with nothing to do, beside the least that any program must do to know that: parse the list, stat each file.
 
 Encoding so many rows would take days, so the set is written as a run would leave it, with empty files.
+Each figure is the median of three.
 """
 
 import argparse
 import sys
 import tempfile
+from itertools import count
 from pathlib import Path
 
 import dagster as dg
@@ -16,7 +18,7 @@ from benchmarks.measure import DAGSTER, LATENTMILL, measure, print_table
 from benchmarks.stand_ins import append_stand_ins, configure, tiny_vjepa2, write_finished
 from latentmill.member import Part
 
-ADDED = 100
+ADDED, ROUNDS = 100, 3
 BY_SENSOR = """
 import dagster as dg
 from orchestration.definitions import defs
@@ -60,11 +62,16 @@ def time_each(folder, options, rows, shards):
     write_finished(folder, asset := configure(folder, options, shards), rows)
     measure([*LATENTMILL, "run"], folder)  # makes the instance
     print(stored(folder, rows))
-    runs = {label: measure(command, folder) for label, command in commands.items()}
-    append_stand_ins(folder, asset, range(rows, rows + ADDED), lambda: Part({"features": np.zeros((8, 32), "f4")}))
-    runs[f"{ADDED} rows added, by sensor"] = measure([sys.executable, "-c", BY_SENSOR], folder)
-    assert len(latentmill.open(folder / "store", "clips", "vjepa2")) == rows + ADDED
-    return runs
+    rounds = [{label: measure(command, folder) for label, command in commands.items()} for _ in range(ROUNDS)]
+    for runs, start in zip(rounds, count(rows, ADDED), strict=False):
+        append_stand_ins(
+            folder, asset, range(start, start + ADDED), lambda: Part({"features": np.zeros((8, 32), "f4")})
+        )
+        runs[f"{ADDED} rows added, by sensor"] = measure([sys.executable, "-c", BY_SENSOR], folder)
+    assert len(latentmill.open(folder / "store", "clips", "vjepa2")) == rows + ROUNDS * ADDED
+    return {
+        label: sorted((runs[label] for runs in rounds), key=lambda run: run.seconds)[ROUNDS // 2] for label in rounds[0]
+    }
 
 
 def main():
