@@ -5,7 +5,7 @@ import hashlib
 import os
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +34,10 @@ def stamp(path: str | Path) -> str | None:
             return None
         raise
     return f"{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}" if stat.S_ISREG(info.st_mode) else None
+
+
+def stamps(paths: Iterable[str]) -> list[str | None]:
+    return list(map(stamp, paths))
 
 
 def size_of(stamp: str) -> int:

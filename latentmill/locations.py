@@ -147,18 +147,6 @@ class InBucket(Location):
             yield from (key.removeprefix(prefix) for key in keys if key != prefix)
 
 
-class Stamps:
-    """Of many files at a time. On S3 that takes a request for each page of a listing, and pages are remembered."""
-
-    def __init__(self) -> None:
-        self._listings = stamps.Listings()
-
-    def of(self, addresses: Sequence[str], more_to_come: bool = False) -> list[str | None]:
-        """With `more_to_come`, a page is worth reading even for one of these."""
-        listed = self._listings.stamps((each for each in addresses if each.startswith(client.SCHEME)), more_to_come)
-        return [listed[address] if address in listed else files.stamp(address) for address in addresses]
-
-
 def looks_like_an_address(text: str) -> bool:
     """Also with a slash too few, as `Path` leaves it. Taken for a folder, that would put a store on the local disk."""
     return "://" in text or bool(re.match(r"(?i)(s3[an]?|gs|https?):", text))

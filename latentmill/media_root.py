@@ -11,8 +11,9 @@ from latentmill.archives.names import split
 from latentmill.digest import digest, sha256_of
 from latentmill.errors import BadRow, MissingMedia, unreadable
 from latentmill.files import File
-from latentmill.locations import Location, Stamps
+from latentmill.locations import Location
 from latentmill.rows import is_absolute
+from latentmill.stamps import Stamps
 
 _HASHES_KEPT = 1 << 16
 

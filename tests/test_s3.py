@@ -11,9 +11,10 @@ import pytest
 from torch.utils.data import DataLoader
 
 from latentmill.errors import MachineFault, UsageError
-from latentmill.locations import Location, Stamps
+from latentmill.locations import Location
 from latentmill.s3 import client, reading
 from latentmill.scratch import Scratch
+from latentmill.stamps import Stamps
 from latentmill.store import Store
 from tests.project import counts
 from tests.test_archives import pack

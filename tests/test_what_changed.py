@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import latentmill
-from latentmill import preparers
+from latentmill import preparers, stamps
 from latentmill.media_root import MediaRoot
 from tests.project import Project, counts
 from tests.stock import write_checkpoint
@@ -44,6 +44,16 @@ def test_with_nothing_changed_nothing_is_loaded_hashed_or_written(project, no_wo
     before = {path: path.stat().st_mtime_ns for path in project.store.rglob("*") if path.is_file()}
     assert project.planned_run() == counts(reused=3)
     assert {path: path.stat().st_mtime_ns for path in project.store.rglob("*") if path.is_file()} == before
+
+
+def test_a_set_whose_stamps_are_shared_among_processes_sees_each_change(project, monkeypatch):
+    monkeypatch.setattr(stamps, "_WORTH_WORKERS", 0), monkeypatch.setattr(stamps, "_WORTH_A_CALL", 0)
+    project.set["shards"], before = 1, project.features()
+    assert project.planned_run() == counts(reused=3)
+    project.clip("c.mp4"), (project.folder / "a.mp4").unlink()
+    [result] = project.json("run")
+    assert (result["encoded"], result["reused"]) == (1, 2)
+    assert [id for id, features in project.features().items() if features != before[id]] == ["c"]
 
 
 def test_only_added_rows_are_encoded_and_removed_ones_leave(project):

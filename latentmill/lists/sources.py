@@ -21,9 +21,10 @@ from latentmill.lists.marks import Mark, Marker, NotAppended
 from latentmill.lists.parquet import parquet
 from latentmill.lists.record import Listed, Record
 from latentmill.lists.videos import VIDEO_SUFFIXES, captioned_video, packed_videos, walk
-from latentmill.locations import Location, Stamps
+from latentmill.locations import Location
 from latentmill.media_root import MediaRoot
 from latentmill.s3.client import Refused
+from latentmill.stamps import Stamps
 
 if TYPE_CHECKING:
     from latentmill.config import SetSettings

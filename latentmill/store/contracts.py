@@ -17,7 +17,7 @@ from latentmill.store.storage import update
 MANIFEST = re.compile(r"(\d+)-of-(\d+)\.parquet")
 _ENDING = ".safetensors"
 _FOOTER_BYTES = 1 << 17
-_decoded = lru_cache(2)(Manifest.from_bytes)  # a run reads one to plan, under its lease, and to save
+_decoded = lru_cache(4)(Manifest.from_bytes)  # a run reads one to plan, under its lease, and to save
 _summaries: dict[str, tuple[str, Summary]] = {}  # by where the manifest is, with its tag
 
 
