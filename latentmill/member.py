@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import xxhash
+from pydantic_core import from_json
 
 from latentmill.contract import member_key
 from latentmill.errors import BadRow, DamagedMember
@@ -32,9 +33,10 @@ class Part:
         return replace(self, tensors={name.replace(old, new, 1): tensor for name, tensor in self.tensors.items()})
 
 
-@dataclass(frozen=True)
 class Member:
-    data: bytes | memoryview
+    def __init__(self, data: bytes | memoryview) -> None:
+        self.data, self._tensors = data, from_json(_head(data)[8:])
+        self._entries = self._tensors.pop("__metadata__")
 
     @classmethod
     def pack(cls, parts: Mapping[str, Part], digests: Mapping[str, str], meta_entry: str) -> "Member":
@@ -63,7 +65,7 @@ class Member:
         if written != actual:
             raise DamagedMember("does not match its checksum")
         member = cls(data)
-        if member._header["__metadata__"].get("latentmill_key") != key:
+        if member._entries.get("latentmill_key") != key:
             raise DamagedMember("holds another row's tensors")
         return member
 
@@ -73,7 +75,7 @@ class Member:
 
     @property
     def shapes(self) -> dict[str, list[int]]:
-        return {name: tensor["shape"] for name, tensor in self._header.items() if name != "__metadata__"}
+        return {name: tensor["shape"] for name, tensor in self._tensors.items()}
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -81,7 +83,7 @@ class Member:
 
     @property
     def meta_text(self) -> str:
-        return str((entries := self._header["__metadata__"])[entries["latentmill_meta"]])
+        return str(self._entries[self._entries["latentmill_meta"]])
 
     def part(self, name: str) -> Part:
         contents, meta = self._contents[name], self.meta
@@ -96,17 +98,12 @@ class Member:
     def layout(self) -> Iterator[tuple[str, Any, Any, Any]]:
         """Each tensor's name, safetensors' name for its type, its shape and a view of its bytes."""
         body = memoryview(self.data)[8 + int.from_bytes(self.data[:8], "little") :]
-        for name, tensor in self._header.items():
-            if name != "__metadata__":
-                yield name, tensor["dtype"], tensor["shape"], body[slice(*tensor["data_offsets"])]
-
-    @cached_property
-    def _header(self) -> Any:
-        return json.loads(_head(self.data)[8:].decode())
+        for name, tensor in self._tensors.items():
+            yield name, tensor["dtype"], tensor["shape"], body[slice(*tensor["data_offsets"])]
 
     @cached_property
     def _contents(self) -> Any:
-        return json.loads(self._header["__metadata__"]["latentmill_parts"])
+        return json.loads(self._entries["latentmill_parts"])
 
 
 @cache
@@ -125,8 +122,7 @@ def _head(data: bytes | memoryview) -> bytes:
 
 def _checksums(data: bytes | memoryview) -> tuple[bytes, bytes]:
     """The checksum that the file states, and the one that it has."""
-    start = _head(data).find(_MARK) + len(_MARK)
-    view, hasher = memoryview(data), xxhash.xxh3_128()
-    for piece in (view[:start], _BLANK, view[start + len(_BLANK) :]):
-        hasher.update(piece)
-    return bytes(view[start : start + len(_BLANK)]), hasher.hexdigest().encode()
+    start = (head := _head(data)).find(_MARK) + len(_MARK)
+    hasher = xxhash.xxh3_128(head[:start] + _BLANK)
+    hasher.update(memoryview(data)[(end := start + len(_BLANK)) :])
+    return head[start:end], hasher.hexdigest().encode()
