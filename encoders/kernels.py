@@ -1,10 +1,8 @@
 """The operations that take nearly all of a transformer's time, done the fastest way for each device."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +11,6 @@ from torch import Tensor
 from encoders import strassen
 
 Linear = Callable[[Tensor], Tensor]
-Gelu = Literal["exact", "tanh"] | None
-_APPROXIMATION = {None: "none", "exact": "none", "tanh": "tanh"}
 
 
 @dataclass(frozen=True)
@@ -25,11 +21,11 @@ class Kernels:
     dtype: torch.dtype
     mlp_tokens = 1 << 30  # how many go through an MLP at a time
 
-    def linear(self, weight: Tensor, bias: Tensor | None, gelu: Gelu = None) -> Linear:
+    def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
         weight, bias = self.place(weight), None if bias is None else self.place(bias)
 
         def apply(x: Tensor) -> Tensor:
-            return activate(F.linear(x.to(self.dtype), weight, bias), gelu)
+            return _activate(F.linear(x.to(self.dtype), weight, bias), gelu)
 
         return apply
 
@@ -55,13 +51,13 @@ class Kernels:
 class FewCoreKernels(Kernels):
     """With few and narrow cores, arithmetic is scarcer than memory traffic, so Strassen's trade between them pays."""
 
-    def linear(self, weight: Tensor, bias: Tensor | None, gelu: Gelu = None) -> Linear:
+    def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
         weight = self.place(weight).T
 
         def apply(x: Tensor) -> Tensor:
             y = x.new_empty(*x.shape[:-1], weight.shape[1])
             strassen.multiply(x.flatten(0, -2), weight, y.flatten(0, -2))
-            return activate(y if bias is None else y.add_(bias), gelu)
+            return _activate(y if bias is None else y.add_(bias), gelu)
 
         return apply
 
@@ -72,7 +68,7 @@ class OneDnnKernels(Kernels):
     mlp_tokens = 1024  # keeps the hidden activations in cache
     _queries = 256  # to one block of attention scores, for the same reason
 
-    def linear(self, weight: Tensor, bias: Tensor | None, gelu: Gelu = None) -> Linear:
+    def linear(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Linear:
         packed, bias = _pack(weight.to(self.dtype), self.mlp_tokens), None if bias is None else self.place(bias)
         return lambda x: _multiply(x.to(self.dtype), packed, bias, gelu)
 
@@ -92,15 +88,8 @@ class OneDnnKernels(Kernels):
         return out
 
 
-def activate(x: Tensor, kind: Gelu) -> Tensor:
-    """Overwrites `x`."""
-    if kind == "tanh" and x.device.type == "cpu":  # (1 + tanh z) / 2 is sigmoid 2z, in under half the time
-        scale = 2 * math.sqrt(2 / math.pi)
-        for rows in x.view(-1, x.shape[-1]).split(64):  # they stay in the cache
-            rows.mul_(torch.addcmul(x.new_tensor(scale), rows, rows, value=0.044715 * scale).mul_(rows).sigmoid_())
-    elif kind:
-        torch.ops.aten.gelu_(x, approximate=_APPROXIMATION[kind])
-    return x
+def _activate(x: Tensor, gelu: bool) -> Tensor:
+    return torch.ops.aten.gelu_(x) if gelu else x  # type: ignore[no-any-return]
 
 
 def _pack(weight: Tensor, rows: int) -> Tensor:
@@ -108,9 +97,9 @@ def _pack(weight: Tensor, rows: int) -> Tensor:
     return packed
 
 
-def _multiply(x: Tensor, packed: Tensor, bias: Tensor | None = None, gelu: Gelu = None) -> Tensor:
+def _multiply(x: Tensor, packed: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
     activation = "gelu" if gelu else "none"
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, bias, activation, [], _APPROXIMATION[gelu])
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, bias, activation, [], "none")
     return product
 
 

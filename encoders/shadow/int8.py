@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from encoders.kernels import Gelu, Linear, activate
+from encoders.kernels import Linear
 from encoders.shadow.table import hadamard
 
 _MIXED = 64  # channels to one rotation
@@ -17,7 +17,7 @@ _MIXED = 64  # channels to one rotation
 _LEVELS = 90
 
 
-def int8_linear(weight: Tensor, bias: None, gelu: Gelu = None) -> Linear:
+def int8_linear(weight: Tensor, bias: None) -> Linear:
     mixed = math.gcd(_MIXED, weight.shape[1])
     rotation = torch.from_numpy(hadamard(mixed)).float() / mixed**0.5
     share = weight.norm(dim=0).sqrt().clamp_min(1e-6)
@@ -35,9 +35,9 @@ def int8_linear(weight: Tensor, bias: None, gelu: Gelu = None) -> Linear:
     def apply(x: Tensor) -> Tensor:
         x, step = turned(x * share)
         x = x.add_(_LEVELS + 0.5).to(torch.uint8)
-        y = torch.ops.onednn.qlinear_pointwise(
+        y: Tensor = torch.ops.onednn.qlinear_pointwise(
             x, 1.0, _LEVELS, packed, steps, zeros, bias, 1.0, 0, torch.float32, "none", [], ""
         )
-        return activate(y.mul_(step), gelu)
+        return y.mul_(step)
 
     return apply

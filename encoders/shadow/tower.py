@@ -4,13 +4,14 @@ It reads no other weights, and takes frames of one size together, so nothing is 
 The residual stream and the norms are float32 at every precision.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from encoders.kernels import Gelu, Kernels, Linear
+from encoders.kernels import Kernels, Linear
 from encoders.shadow.checkpoint import Sizes
 from encoders.shadow.int8 import int8_linear
 
@@ -19,12 +20,13 @@ Weights = Callable[[str], Tensor]
 
 class Tower:
     def __init__(self, weights: Weights, sizes: Sizes, kernels: Kernels, int8: bool) -> None:
-        """`int8` is for the layers alone. In the first and last products it would more than double the error."""
+        """`int8` is for the layers after the first. Before and after those, it would more than double the error."""
         self._sizes, self._device = sizes, kernels.device
         self._embed = kernels.linear(weights("vision_tower.patch_embedder.input_proj.weight"), None)
         self._places = weights("vision_tower.patch_embedder.position_embedding_table").to(kernels.device)
         self._layers = [
-            Layer(weights, f"vision_tower.encoder.layers.{n}", sizes, kernels, int8) for n in range(sizes.layers)
+            Layer(weights, f"vision_tower.encoder.layers.{n}", sizes, kernels, int8 and n > 0)
+            for n in range(sizes.layers)
         ]
         self._project = kernels.linear(weights("embed_vision.embedding_projection.weight"), None)
 
@@ -71,20 +73,21 @@ class Layer:
         def paired(name: str) -> Tensor:
             return Rotary.pair(weight(f"self_attn.{name}"), sizes)
 
-        def linear(name: str, gelu: Gelu = None) -> Linear:
-            return product(weight(f"{name}_proj.linear"), None, gelu)
+        def linear(*names: str) -> Linear:
+            """Products of one input are made as one."""
+            return product(torch.cat([weight(f"{name}_proj.linear") for name in names]), None)
 
         def norm(scale: Tensor | None) -> Linear:
             scale = None if scale is None else scale.to(kernels.device)
             return lambda x: kernels.rms_norm(x, scale, sizes.eps)
 
-        self._kernels, self._heads = kernels, (sizes.heads, -1)
-        self._query, self._key = (product(paired(f"{name}_proj.linear"), None) for name in "qk")
-        self._value, self._project = linear("self_attn.v"), linear("self_attn.o")
+        self._kernels, self._heads = kernels, (3, sizes.heads, -1)
+        qkv = [paired("q_proj.linear"), paired("k_proj.linear"), weight("self_attn.v_proj.linear")]
+        self._qkv, self._project = product(torch.cat(qkv), None), linear("self_attn.o")
         # This model does not divide its attention scores by the root of the width, and the kernels do.
         self._query_norm = norm(paired("q_norm") * sizes.head_width**0.5)
         self._key_norm, self._value_norm = norm(paired("k_norm")), norm(None)
-        self._gate, self._up, self._down = linear("mlp.gate", "tanh"), linear("mlp.up"), linear("mlp.down")
+        self._gate_and_up, self._down = linear("mlp.gate", "mlp.up"), linear("mlp.down")
         self._before_attention, self._after_attention, self._before_mlp, self._after_mlp = (
             norm(weight(f"{name}_layernorm"))
             for name in ("input", "post_attention", "pre_feedforward", "post_feedforward")
@@ -92,12 +95,20 @@ class Layer:
 
     def __call__(self, x: Tensor, rotary: Rotary) -> Tensor:
         """Overwrites `x`."""
-        normed = self._before_attention(x).to(self._kernels.dtype)
-        query = rotary(self._query_norm(self._query(normed).unflatten(-1, self._heads)))
-        key = rotary(self._key_norm(self._key(normed).unflatten(-1, self._heads)))
-        value = self._value_norm(self._value(normed).unflatten(-1, self._heads))
+        query, key, value = self._qkv(self._before_attention(x)).unflatten(-1, self._heads).unbind(2)
+        query, key, value = rotary(self._query_norm(query)), rotary(self._key_norm(key)), self._value_norm(value)
         x += self._after_attention(self._project(self._kernels.attend(query, key, value).flatten(2)))
         for patches in x.view(-1, x.shape[-1]).split(self._kernels.mlp_tokens):
-            normed = self._before_mlp(patches).to(self._kernels.dtype)
-            patches += self._after_mlp(self._down(self._gate(normed).mul_(self._up(normed))))
+            gate, up = self._gate_and_up(self._before_mlp(patches)).chunk(2, -1)
+            patches += self._after_mlp(self._down(_gelu(gate).mul_(up)))
         return x
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """The form with tanh. Overwrites `x`."""
+    if x.device.type != "cpu":
+        return torch.ops.aten.gelu_(x, approximate="tanh")  # type: ignore[no-any-return]
+    scale = 2 * math.sqrt(2 / math.pi)  # (1 + tanh z) / 2 is sigmoid 2z, in under half the time
+    for rows in x.split(64):  # they stay in the cache
+        rows.mul_(torch.addcmul(x.new_tensor(scale), rows, rows, value=0.044715 * scale).mul_(rows).sigmoid_())
+    return x

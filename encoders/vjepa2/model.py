@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from encoders.kernels import Gelu, Kernels, Linear
+from encoders.kernels import Kernels, Linear
 from encoders.tensors import Tensors
 from encoders.vjepa2.checkpoint import Sizes
 from encoders.vjepa2.geometry import spread
@@ -94,7 +94,7 @@ class Rotary:
 
 class Block:
     def __init__(self, weights: Tensors, prefix: str, sizes: Sizes, rotary: Rotary, kernels: Kernels) -> None:
-        def linear(name: str, arrange: Callable[[Tensor], Tensor] = lambda x: x, gelu: Gelu = None) -> Linear:
+        def linear(name: str, arrange: Callable[[Tensor], Tensor] = lambda x: x, gelu: bool = False) -> Linear:
             weight, bias = f"{prefix}.{name}.weight", f"{prefix}.{name}.bias"
             return kernels.linear(arrange(weights[weight]), arrange(weights[bias]) if bias in weights else None, gelu)
 
@@ -106,7 +106,7 @@ class Block:
         self._norm1, self._norm2 = norm("norm1"), norm("norm2")
         self._query, self._key = linear("attention.query", rotary.reorder), linear("attention.key", rotary.reorder)
         self._value, self._project = linear("attention.value"), linear("attention.proj")
-        self._expand, self._contract = linear("mlp.fc1", gelu="exact"), linear("mlp.fc2")
+        self._expand, self._contract = linear("mlp.fc1", gelu=True), linear("mlp.fc2")
 
     def __call__(self, x: Tensor, kept: Tensor | slice) -> Tensor:
         """The block's output for the kept tokens, which attend to all. Overwrites `x`."""
