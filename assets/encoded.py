@@ -50,11 +50,7 @@ def op_name(asset: Asset) -> str:
 
 
 def encoded_asset(asset: Asset) -> dg.AssetsDefinition:
-    key, shards, crew_key = (
-        encoded_key(asset),
-        asset.settings.shards,
-        encoder_key(asset),
-    )
+    key, shards, crew_key = encoded_key(asset), asset.settings.shards, encoder_key(asset)
     # Skippable, because it yields an event for each partition in place of one output for them all.
     spec = dg.AssetSpec(
         key,

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import dagster as dg
+from dagster._utils.error import SerializableErrorInfo
 
 from latentmill.errors import LatentmillError, MachineFault, UsageError
 from resources import PROGRESS
@@ -47,6 +48,11 @@ def _die_with(process: multiprocessing.process.BaseProcess) -> None:
     """Or a step whose run was killed would go on unseen, and keep the devices from the next."""
     process.join()
     os._exit(1)
+
+
+def root_cause(error: SerializableErrorInfo) -> str:
+    """The first line of what a step's innermost error said, without its type."""
+    return root_cause(error.cause) if error.cause else error.message.strip().splitlines()[0].partition(": ")[2]
 
 
 def plain(name: str) -> str:

@@ -1,6 +1,6 @@
 """Reading for training: `stream` with its checksums, beside the same files read raw, and WebDataset.
 
-Each figure is the best of three epochs in one process, from a warm cache or from MinIO on loopback.
+Each figure is the best of three epochs in one process, from the page cache, the disk, or MinIO on loopback.
 """
 
 import argparse
@@ -35,8 +35,16 @@ from tests.s3 import Bucket, minio
 SIZES = {"4 MB": (1024, 150), "40 kB": (10, 1000)}  # tokens of a member, and rows
 
 
-def best(work, times=3):
+def uncache(paths):
+    os.sync()
+    for path in paths:
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def best(work, times=3, cold=()):
     def once():
+        uncache(cold)
         start = time.perf_counter()
         deque(work(), 0)
         return time.perf_counter() - start
@@ -70,13 +78,14 @@ def throughput(folder, port, tokens, rows):
         )
 
     with ThreadPoolExecutor(10) as threads:
-        for place, read, each, store, url in [
-            ("folder", Path.read_bytes, map, folder / "store", str(folder / "shard.tar")),
-            ("MinIO", get, threads.map, bucket.url("store"), f"pipe:curl -s '{signed}'"),
+        for place, read, each, store, url, cold in [
+            ("the page cache", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), []),
+            ("the disk", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), files),
+            ("MinIO", get, threads.map, bucket.url("store"), f"pipe:curl -s '{signed}'", []),
         ]:
             stream = latentmill.open(store, "clips", "vjepa2").stream()
             raw, loaded, tarred, ours = (
-                rows / best(work)
+                rows / best(work, cold=cold)
                 for work in (
                     lambda: each(lambda path: len(read(path)), paths),  # noqa: B023
                     lambda: each(lambda path: len(safetensors.torch.load(read(path))), paths),  # noqa: B023

@@ -89,7 +89,7 @@ class OneDnnKernels(Kernels):
 
 
 def _activate(x: Tensor, gelu: bool) -> Tensor:
-    return torch.ops.aten.gelu_(x) if gelu else x  # type: ignore[no-any-return]
+    return torch.ops.aten.gelu_(x) if gelu else x
 
 
 def _pack(weight: Tensor, rows: int) -> Tensor:

@@ -28,6 +28,11 @@ class Identity:
     def key(self) -> str:
         return member_key(self.digests)
 
+    @property
+    def costly(self) -> list[str]:
+        """A part that needs neither the model nor a file costs less to make than to read from another member."""
+        return [name for name, inputs in self.inputs.items() if inputs.needs_model or inputs.files]
+
     def read_by(self, parts: Iterable[str]) -> dict[str, File]:
         return {path: self.files[path] for name in parts for path in self.inputs[name].files}
 

@@ -107,11 +107,10 @@ class Mill:
             ThreadPoolExecutor(_MAX_THREADS) as threads,
             self._leases.kept(),
         ):
-            journey = Journey(self._planner, self._shelf, self._crew, fetcher, self._deadline)
             try:
                 while self._rota or self._open:
                     if shard := self._rota.next(self._must_stop()):
-                        yield from self._deal(shard, journey, threads)
+                        yield from self._deal(shard, fetcher, threads)
                     yield from self._collect(timeout=0 if shard else POLL / 5)
             except BaseException:
                 fetcher.stop()
@@ -128,8 +127,7 @@ class Mill:
         while not busy.has_passed() and not self._must_stop():
             time.sleep(POLL)
 
-    def _deal(self, shard: Ledger, journey: Journey, threads: ThreadPoolExecutor) -> Iterator[Report]:
-        fetcher = journey.fetcher
+    def _deal(self, shard: Ledger, fetcher: Fetcher, threads: ThreadPoolExecutor) -> Iterator[Report]:
         self._open.append(shard)
         shard.in_flight += 1  # keeps it open until its last row has set out
         for task, needs in self._line_up(shard, fetcher):
@@ -138,7 +136,9 @@ class Mill:
             if self._must_stop():
                 break
             lease = RowLease(self._leases, shard.name, [self._planner.contract.id, task.row.id], shard.helping)
-            self._in_flight[threads.submit(journey, task, fetcher.reserve(needs), lease)] = shard, task, lease
+            reserved = fetcher.reserve(needs)
+            journey = Journey(task, lease, reserved, self._planner, self._shelf, self._crew, fetcher, self._deadline)
+            self._in_flight[threads.submit(journey)] = shard, task, lease
             shard.in_flight += 1
         shard.in_flight -= 1
 
@@ -186,6 +186,7 @@ class Mill:
             self._heeded = time.monotonic()
         if self._tasks_planned:
             expected = round(self._tasks_planned * max(1, self._rows / self._rows_planned))
+            expected = int(min(expected, self._limit + self._arrived - self._used_model))
             self._progress.show(str(self._asset), min(self._arrived, expected), expected)
         for shard in [shard for shard in self._open if not shard.in_flight]:
             manifest = None if shard.helping else self._close(shard)

@@ -11,6 +11,7 @@ import dagster as dg
 from assets import encoded_key, export_key, op_name
 from assets.events import kept_connections
 from assets.partitions import range_tags
+from assets.steps import root_cause
 from latentmill.config import Asset, Config, NamedExport
 from latentmill.crew import Crew
 from latentmill.export import Exported
@@ -113,6 +114,4 @@ def _take_in_failure(run: dg.ExecuteInProcessResult, result: Result) -> None:
         if failure:
             result.error, result.usage = failure.description, failure.metadata["usage"].value is True
         elif error:
-            while error.cause:
-                error = error.cause
-            result.error = f"{error.message.strip().splitlines()[0].partition(': ')[2]}. {result.error}"
+            result.error = f"{root_cause(error)}. {result.error}"

@@ -10,7 +10,7 @@ import dagster as dg
 from assets import encoded_key, export_key, op_name
 from assets.encoded import POOL
 from assets.partitions import range_tags, shards_of_run
-from assets.steps import plain
+from assets.steps import plain, root_cause
 from encoders import registry
 from latentmill.config import Asset, Config, NamedExport, load_config
 from latentmill.errors import UsageError
@@ -95,9 +95,7 @@ def last_failure(instance: dg.DagsterInstance, task: str) -> str:
     for run in instance.get_runs(dg.RunsFilter(tags={OURS: task}), limit=1):
         for entry in instance.all_logs(run.run_id, {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}):
             error = getattr(entry.get_dagster_event().event_specific_data, "error", None)
-            while error and error.cause:
-                error = error.cause
-            return error.message.strip().partition(": ")[2] if error else entry.message
+            return root_cause(error) if error else entry.message
     return "it changed nothing"
 
 

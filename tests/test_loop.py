@@ -169,6 +169,14 @@ def test_rows_that_fail_after_the_model_count_against_the_limit(project, warm_wo
     assert project.mill(limit=1) == counts(failed=1, pending=5)
 
 
+def test_progress_counts_toward_the_limit(project, warm_workers, monkeypatch):
+    shown = []
+    monkeypatch.setattr(Progress, "show", lambda _, label, *counts: shown.append(counts))
+    project.list(*toy_rows(project, 9))
+    assert project.mill(limit=2) == counts(encoded=2, pending=7)
+    assert {total for _, total in shown} == {2} and shown[-1] == (2, 2)
+
+
 def test_manifests_are_saved_while_a_shard_is_under_way(project, warm_workers, monkeypatch):
     monkeypatch.setattr(mill, "SAVE_EVERY", 0)
     seen = []

@@ -16,6 +16,7 @@ from latentmill.store.storage import update
 
 MANIFEST = re.compile(r"(\d+)-of-(\d+)\.parquet")
 _ENDING = ".safetensors"
+_KEY = slice(-len(_ENDING))  # of a member's file name
 _FOOTER_BYTES = 1 << 17
 _decoded = lru_cache(4)(Manifest.from_bytes)  # a run reads one to plan, under its lease, and to save
 _summaries: dict[str, tuple[str, Summary]] = {}  # by where the manifest is, with its tag
@@ -89,12 +90,12 @@ class ContractFolder(Folder):
 
     def keys(self) -> set[str]:
         found = self.storage.leaves(f"{self.path}/members")
-        return {name[:-12] for start, names in found for name in names if name[:2] == start and name[-12:] == _ENDING}
+        return {name[_KEY] for start, names in found for name in names if name[:2] == start and name.endswith(_ENDING)}
 
     def sizes(self, but: Container[str] = ()) -> Iterator[tuple[str, int]]:
         """Each member's key and size. A copy of one in another folder is no member."""
-        for blob in self.storage.scan(folder := f"{self.path}/members", wanted=lambda name: name[3:-12] not in but):
-            if f"{folder}/{blob.name}" == self.member_name(key := blob.name[3:-12]):
+        for blob in self.storage.scan(folder := f"{self.path}/members", wanted=lambda name: name[3:][_KEY] not in but):
+            if f"{folder}/{blob.name}" == self.member_name(key := blob.name[3:][_KEY]):
                 yield key, blob.size
 
     def has_member(self, key: str) -> bool:
