@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import LATENTMILL, measure, print_table
+from benchmarks.measure import DAGSTER, LATENTMILL, measure, print_table
 from benchmarks.stand_ins import write_stand_ins
 from latentmill.member import Part
 from latentmill.weights import Checkpoint
@@ -55,6 +55,11 @@ def time_export(folder, options, make_part, format, plain, rows):
     export = [*LATENTMILL, "export", "clips", "--format", format, "--to", "exported", "--json"]
     runs = [measure(command, folder) for command in ([sys.executable, "-c", *plain], export, export)]
     assert [json.loads(run.output)["written"] for run in runs[1:]] == [True, False]
+    config = json.loads((folder / "latentmill.yaml").read_text())
+    config["sets"]["clips"]["exports"] = [{"encoder": options["type"], "format": format, "to": "materialized"}]
+    (folder / "latentmill.yaml").write_text(json.dumps(config))
+    runs.append(measure([*DAGSTER, "--select", f"clips/{options['type']}/{format}"], folder))
+    assert any((folder / "materialized").iterdir())
     return [f"`{format}`", f"{rows:,}", *runs]
 
 
@@ -70,4 +75,5 @@ with tempfile.TemporaryDirectory() as name:
     ]:
         for size in rows // 10, rows:
             lines.append(time_export(Path(name, str(len(lines))), *export, size))
-print_table(["Format", "Videos", "Plain script", "`latentmill export`", "Again, with nothing changed"], lines)
+ways = ["Plain script", "`latentmill export`", "Again, with nothing changed", "`dagster asset materialize`"]
+print_table(["Format", "Videos", *ways], lines)
