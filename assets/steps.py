@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import dagster as dg
-from dagster._utils.error import SerializableErrorInfo
+from dagster_shared.error import SerializableErrorInfo
 
 from latentmill.errors import LatentmillError, MachineFault, UsageError
 from resources import PROGRESS
@@ -51,8 +51,8 @@ def _die_with(process: multiprocessing.process.BaseProcess) -> None:
 
 
 def root_cause(error: SerializableErrorInfo) -> str:
-    """The first line of what a step's innermost error said, without its type."""
-    return root_cause(error.cause) if error.cause else error.message.strip().splitlines()[0].partition(": ")[2]
+    """What a step's innermost error said, without its type."""
+    return root_cause(error.cause) if error.cause else error.message.strip().partition(": ")[2]
 
 
 def plain(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -69,7 +70,6 @@ class Forecaster:
         latest, current = folder.latest(), folder.current()
         begun = latest.begun if latest and (latest.contract, latest.shards) == (contract.id, shards) else ""
         planner = Planner(asset, contract, set_folder, samples, begun, self.retry_failed)
-        shelf = Shelf(self.store, planner.folder)
         served = folder.under(current.contract).contract() if current else None
         past = self._past_runs(contract.id) or (self._past_runs(served.id) if served else [])
         forecast = Forecast(
@@ -80,7 +80,15 @@ class Forecaster:
             _ratio([summary.seconds for summary in past], [summary.timed_rows for summary in past]),
             _ratio([summary.bytes for summary in past], [summary.done for summary in past]),
         )
-        sha256 = _Hasher(planner.media, self.store.everywhere(contract.id))
+        with closing(planner.media):
+            self._go_through(planner, forecast)
+        if not forecast.to_encode:
+            forecast.download_bytes = 0
+        return forecast
+
+    def _go_through(self, planner: Planner, forecast: Forecast) -> None:
+        sha256 = _Hasher(planner.media, self.store.everywhere(planner.contract.id))
+        shelf, shards = Shelf(self.store, planner.folder), planner.asset.settings.shards
         for shard in range(shards):
             plan = planner.plan(shard, planner.stored(shard))
             forecast.failed += plan.manifest.summary.failed
@@ -89,14 +97,9 @@ class Forecaster:
                 forecast.failed -= task.reason == Reason.RETRY
                 if identity is None:
                     forecast.failed += 1
-                elif needed := self._parts_to_make(identity, shelf):
-                    self._count(forecast, task, identity, needed)
                 else:
-                    forecast.media_gone += identity.media_gone
-            self.progress.show(f"{asset}, shards", shard + 1, shards)
-        if not forecast.to_encode:
-            forecast.download_bytes = 0
-        return forecast
+                    self._count(forecast, task, identity, self._parts_to_make(identity, shelf))
+            self.progress.show(f"{planner.asset}, shards", shard + 1, shards)
 
     def _parts_to_make(self, identity: Identity, shelf: Shelf) -> list[str]:
         if shelf.has_member(identity.key):
@@ -112,6 +115,8 @@ class Forecaster:
         if any(identity.inputs[name].needs_model for name in needed):
             new_contract = task.reason == Reason.NEW and forecast.changes
             forecast.reasons["new contract" if new_contract else task.reason.value] += 1
+        else:
+            forecast.media_gone += identity.media_gone
 
     def _past_runs(self, contract: str) -> list[Summary]:
         """A few manifests of each asset under this contract, which is enough for an average."""

@@ -52,8 +52,11 @@ class MediaRoot:
         return File(path, stamp)
 
     def stamps(self, paths: Iterable[str], whole_set: bool = False) -> list[str | None]:
-        """For planning. Those of objects may be as old as the run."""
+        """For planning. Those of objects may be as old as the run. After asking for a whole set's, call `close`."""
         return self._stamps.of(list(map(self._address, paths)), more_to_come=whole_set)
+
+    def close(self) -> None:
+        self._stamps.close()
 
     def archive(self, path: str, stamp: str) -> Archive:
         return self._archives.get(self.locate(path), stamp)

@@ -103,6 +103,7 @@ class Mill:
         """Rows of the next shard set out while the last one's arrive."""
         self._crew.start(self._planner.contract)
         with (
+            closing(self._planner.media),
             closing(Fetcher(self._planner.media, self._crew.scratch)) as fetcher,
             ThreadPoolExecutor(_MAX_THREADS) as threads,
             self._leases.kept(),

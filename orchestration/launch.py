@@ -114,4 +114,5 @@ def _take_in_failure(run: dg.ExecuteInProcessResult, result: Result) -> None:
         if failure:
             result.error, result.usage = failure.description, failure.metadata["usage"].value is True
         elif error:
-            result.error = f"{root_cause(error)}. {result.error}"
+            first_line = root_cause(error).partition("\n")[0]
+            result.error = f"{first_line}. {result.error}"

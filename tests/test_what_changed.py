@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import signal
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +13,7 @@ import pytest
 import latentmill
 from latentmill import preparers, stamps
 from latentmill.media_root import MediaRoot
+from latentmill.worker import Worker
 from tests.project import Project, counts
 from tests.stock import write_checkpoint
 
@@ -39,6 +43,21 @@ def no_workers(project, monkeypatch):
     monkeypatch.setattr(preparers, "Worker", lambda *_, **__: pytest.fail("a worker was started"))
 
 
+@pytest.fixture
+def stampers(monkeypatch):
+    """Any set is big enough for them."""
+    started = []
+
+    class Noted(Worker):
+        def __init__(self, *terms):
+            super().__init__(*terms)
+            started.append(self)
+
+    for name, value in {"Worker": Noted, "_WORTH_WORKERS": 0, "_WORTH_A_CALL": 0, "cores": lambda: 2}.items():
+        monkeypatch.setattr(stamps, name, value)
+    return started
+
+
 def test_with_nothing_changed_nothing_is_loaded_hashed_or_written(project, no_workers, monkeypatch):
     monkeypatch.setattr(MediaRoot, "sha256", lambda _, path, stamp: pytest.fail(f"{path} was hashed"))
     before = {path: path.stat().st_mtime_ns for path in project.store.rglob("*") if path.is_file()}
@@ -46,14 +65,28 @@ def test_with_nothing_changed_nothing_is_loaded_hashed_or_written(project, no_wo
     assert {path: path.stat().st_mtime_ns for path in project.store.rglob("*") if path.is_file()} == before
 
 
-def test_a_set_whose_stamps_are_shared_among_processes_sees_each_change(project, monkeypatch):
-    monkeypatch.setattr(stamps, "_WORTH_WORKERS", 0), monkeypatch.setattr(stamps, "_WORTH_A_CALL", 0)
+def test_a_set_whose_stamps_are_shared_among_processes_sees_each_change(project, stampers):
     project.set["shards"], before = 1, project.features()
     assert project.planned_run() == counts(reused=3)
     project.clip("c.mp4"), (project.folder / "a.mp4").unlink()
     [result] = project.json("run")
     assert (result["encoded"], result["reused"]) == (1, 2)
     assert [id for id, features in project.features().items() if features != before[id]] == ["c"]
+    assert stampers and not any(worker.is_running() for worker in stampers)
+
+
+def test_ctrl_c_does_not_wait_for_a_mount_that_hangs(project, stampers, monkeypatch):
+    def hang(worker, *_):
+        if worker is stampers[0]:
+            threading.Timer(0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+        call(worker, time.sleep, 3600)
+
+    call = Worker.call
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
+    monkeypatch.setattr(Worker, "call", hang)
+    with pytest.raises(KeyboardInterrupt):
+        project.mill()
+    assert not any(worker.is_running() for worker in stampers)
 
 
 def test_only_added_rows_are_encoded_and_removed_ones_leave(project):
