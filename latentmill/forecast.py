@@ -15,7 +15,7 @@ from latentmill.files import size_of
 from latentmill.identity import Identity
 from latentmill.lists.versions import read_list
 from latentmill.manifest import Summary
-from latentmill.media_root import MediaRoot
+from latentmill.media_root import MediaRoot, not_there
 from latentmill.plan import Planner, Reason, Task
 from latentmill.progress import Progress
 from latentmill.shelf import Shelf
@@ -31,8 +31,13 @@ class Forecast:
     device_seconds_per_row: float | None
     bytes_per_row: float | None
     failed: int = 0
+    failure: str | None = None  # why the first row with a task would fail
     media_gone: int = 0
     reasons: Counter[str] = field(default_factory=Counter)  # the rows to encode
+
+    def fail(self, task: Task, error: RowError) -> None:
+        self.failed += 1
+        self.failure = self.failure or f"row {task.row.id!r}: {error}"
 
     @property
     def to_encode(self) -> int:
@@ -95,8 +100,8 @@ class Forecaster:
             forecast.media_gone += plan.media_gone
             for task, identity in ahead(partial(_identify, planner, sha256), plan.tasks()):
                 forecast.failed -= task.reason == Reason.RETRY
-                if identity is None:
-                    forecast.failed += 1
+                if isinstance(identity, RowError):
+                    forecast.fail(task, identity)
                 else:
                     self._count(forecast, task, identity, self._parts_to_make(identity, shelf))
             self.progress.show(f"{planner.asset}, shards", shard + 1, shards)
@@ -108,9 +113,8 @@ class Forecaster:
         return [name for name, digest in identity.digests.items() if name not in stored and digest not in self._to_come]
 
     def _count(self, forecast: Forecast, task: Task, identity: Identity, needed: list[str]) -> None:
-        if any(path in identity.gone for path in identity.read_by(needed)):
-            forecast.failed += 1
-            return
+        if gone := [file for path, file in identity.read_by(needed).items() if path in identity.gone]:
+            return forecast.fail(task, not_there(gone[0].path))
         self._to_come.update(identity.digests[name] for name in needed)
         if any(identity.inputs[name].needs_model for name in needed):
             new_contract = task.reason == Reason.NEW and forecast.changes
@@ -142,11 +146,11 @@ class _Hasher:
         return {size_of(stamp) for manifest in manifests if manifest for stamp in manifest.stamps()}
 
 
-def _identify(planner: Planner, sha256: _Hasher, task: Task) -> tuple[Task, Identity | None]:
+def _identify(planner: Planner, sha256: _Hasher, task: Task) -> tuple[Task, Identity | RowError]:
     try:
         return task, planner.identifier.identify(task.row, task.before.files, {}, sha256)
-    except RowError:
-        return task, None
+    except RowError as error:
+        return task, error
 
 
 def _ratio(amounts: Sequence[float], counts: Sequence[int]) -> float | None:

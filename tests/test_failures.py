@@ -85,6 +85,16 @@ def test_rows_that_share_an_id_fail_until_one_is_left(project):
     assert project.planned_run() == counts(encoded=1, reused=1)
 
 
+def test_plan_tells_why_rows_would_fail_and_that_they_would_block(project):
+    del project.set["max_failed_fraction"]
+    project.set["shards"] = 1
+    project.list("a", {"id": "b", "target": "none.mp4"}, {"id": "c", "target": "nor.mp4"})
+    said = project.cli("plan").stdout
+    assert "the first to fail would be row 'b': there is no file 'none.mp4'" in said
+    assert "it would be blocked, since over 1% of its rows would fail" in said
+    assert "is blocked, since over 1% of its rows failed" in project.cli("run").stderr
+
+
 def test_too_many_failures_block_the_asset_until_they_are_mended(project):
     del project.set["max_failed_fraction"]
     project.list("a", "oops!", "{")

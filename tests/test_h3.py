@@ -144,6 +144,17 @@ def test_a_new_caption_opens_no_file(tiny_h3):
     assert len(prepared.finished["header"].meta["text"]) == 16_000
 
 
+def test_a_row_whose_media_are_gone_can_change_what_needs_no_model(h3):
+    noise(h3, "a.mov", 22)
+    h3.list(ROW)
+    assert h3.mill() == counts(encoded=1)
+    (h3.folder / "a.mov").unlink()
+    h3.list(ROW | {"source": "elsewhere"})
+    for [result] in h3.json("plan"), h3.json("run"):
+        assert (result["reused"], result["media_gone"]) == (1, 1)
+    assert h3.open()["a"].meta["source"] == "elsewhere"
+
+
 def test_csv_and_parquet_give_the_same_member_as_json(h3):
     noise(h3, "a.mov", 22), noise(h3, "c.png", 1)
     observations = [{"media": "c.png", "frames": [0], "degree": 0.5}, {"media": "c.png"}]

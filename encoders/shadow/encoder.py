@@ -55,9 +55,8 @@ class Shadow:
         weights = [self.checkpoint.describe(name) for name in (CONFIG, PROCESSOR, *self.checkpoint.tensor_files())]
         weights += [WeightFile.local(name, path) for name, path in files.items()]
         settings = {name: value for name, value in self.options if name not in ("model", *files)}
-        return Recipe(
-            2 if self.options.precision == "int8" else 1, weights, settings | {"max_budget": self._max_budget}
-        )
+        version = 2 if self.options.precision == "int8" else 1
+        return Recipe(version, weights, settings | {"max_budget": self._max_budget})
 
     def parts(self, row: Row) -> Mapping[str, Inputs]:
         return {"codes": Inputs(row.stretch, [row.target])}

@@ -42,7 +42,8 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         if not len(self):
             raise ValueError(
                 f"no step can be filled (samples: {len(self._all.rows)}, shapes: {len(self._shapes)}, ranks: "
-                f"{self.world_size}, samples for each: {self.batch_size or 1}); use fewer ranks or a smaller batch_size"
+                f"{self.world_size}, samples for each: {self.batch_size or 1}); it takes a batch for each rank, "
+                "all of one shape, so use fewer ranks or a smaller batch_size"
             )
 
     @property

@@ -2,6 +2,7 @@
 
 from latentmill.config import Asset, Config
 from latentmill.forecast import Forecast, Forecaster
+from latentmill.status import is_blocked
 from latentmill.store import Store
 from orchestration.cli.terminal import Bars, counted, show, show_json, size
 
@@ -40,6 +41,10 @@ def _as_text(asset: Asset, forecast: Forecast) -> None:
     )
     for reason, rows in forecast.reasons.most_common():
         show(f"  {reason}: {rows:,}")
+    if forecast.failure:
+        show(f"  the first to fail would be {forecast.failure}")
+    if is_blocked(forecast.failed, forecast.rows, allowed := asset.settings.max_failed_fraction):
+        show(f"  it would be blocked, since over {100 * allowed:g}% of its rows would fail")
     if forecast.changes:
         show(f"  the contract changes: {'; '.join(forecast.changes)}")
     if forecast.media_gone:

@@ -38,8 +38,8 @@ def run_assets(runner: Runner, config: Config, assets: Sequence[Asset], options:
             _as_text(result)
         if result.blocked:
             complain(
-                f"{result.asset} is blocked, since over {result.asset.settings.max_failed_fraction:g} of its rows "
-                "failed; mend or remove them, or raise the set's max_failed_fraction"
+                f"{result.asset} is blocked, since over {100 * result.asset.settings.max_failed_fraction:g}% of its "
+                "rows failed; mend or remove them, or raise the set's max_failed_fraction"
             )
         status = max(status, 2 if result.usage else 1 if result.error or result.blocked else 0)
 
