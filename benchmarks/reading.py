@@ -1,6 +1,7 @@
 """Reading for training: `stream` with its checksums, beside the same files read raw, and WebDataset.
 
-Each figure is the best of three epochs in one process, from the page cache, the disk, or MinIO on loopback.
+Each figure is the median of seven epochs that the readers take in turns, in one process:
+from the page cache, the disk, or MinIO on loopback.
 """
 
 import argparse
@@ -42,14 +43,11 @@ def uncache(paths):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def best(work, times=3, cold=()):
-    def once():
-        uncache(cold)
-        start = time.perf_counter()
-        deque(work(), 0)
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(times))
+def timed(work, cold=()):
+    uncache(cold)
+    start = time.perf_counter()
+    deque(work(), 0)
+    return time.perf_counter() - start
 
 
 def write_store(folder, tokens, rows, shards=8):
@@ -84,15 +82,13 @@ def throughput(folder, port, tokens, rows):
             ("MinIO", get, threads.map, bucket.url("store"), f"pipe:curl -s '{signed}'", []),
         ]:
             stream = latentmill.open(store, "clips", "vjepa2").stream()
-            raw, loaded, tarred, ours = (
-                rows / best(work, cold=cold)
-                for work in (
-                    lambda: each(lambda path: len(read(path)), paths),  # noqa: B023
-                    lambda: each(lambda path: len(safetensors.torch.load(read(path))), paths),  # noqa: B023
-                    lambda: from_tar(url),  # noqa: B023
-                    lambda: stream,  # noqa: B023
-                )
+            readers = (
+                lambda: each(lambda path: len(read(path)), paths),  # noqa: B023
+                lambda: each(lambda path: len(safetensors.torch.load(read(path))), paths),  # noqa: B023
+                lambda: from_tar(url),  # noqa: B023
+                lambda: stream,  # noqa: B023
             )
+            raw, loaded, tarred, ours = rows / np.median([[timed(work, cold) for work in readers] for _ in range(7)], 0)
             yield [
                 place,
                 *(f"{rate:,.0f}" for rate in (raw, loaded, tarred, ours)),
@@ -143,8 +139,8 @@ def sampler(rows=400_000):
     index = [IndexRow(str(n), str(n), "shard", n, 1, {"num_frames": 300}) for n in range(rows)]
     for size in (4096, 200_000):
         config = SamplingConfig(0, 81, shuffle_buffer=size)
-        ours = best(lambda config=config: CanonicalSampler(index, config, ReaderIdentity(0, 1)).iter_epoch(0), 1)
-        plain = best(lambda size=size: plain_sampler(index, size), 1)
+        ours = timed(lambda config=config: CanonicalSampler(index, config, ReaderIdentity(0, 1)).iter_epoch(0))
+        plain = timed(lambda size=size: plain_sampler(index, size))
         yield [f"{size:,}", f"{plain / rows * 1e6:.1f}", f"{ours / rows * 1e6:.1f}"]
 
 
