@@ -20,7 +20,7 @@ Weights = Callable[[str], Tensor]
 
 class Tower:
     def __init__(self, weights: Weights, sizes: Sizes, kernels: Kernels, int8: bool) -> None:
-        """`int8` is for the layers after the first. Before and after those, it would more than double the error."""
+        """`int8` is for the layers after the first. The products before and after those would add much of the error."""
         self._sizes, self._device = sizes, kernels.device
         self._embed = kernels.linear(weights("vision_tower.patch_embedder.input_proj.weight"), None)
         self._places = weights("vision_tower.patch_embedder.position_embedding_table").to(kernels.device)
