@@ -1,15 +1,14 @@
 """A member: one row's tensors, as a safetensors file that can check itself and be taken apart."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import xxhash
-from pydantic_core import from_json
 
 from latentmill.contract import member_key
 from latentmill.errors import BadRow, DamagedMember
@@ -18,6 +17,9 @@ from latentmill.errors import BadRow, DamagedMember
 _CHECKSUM = "latentmill_xxh128"
 _MARK = f'"{_CHECKSUM}":"'.encode()
 _BLANK = b"0" * 32
+_BEFORE_TENSORS = b'"},"'  # safetensors puts the text entries first, and escapes the quotes in them
+
+Place = tuple[str, str, tuple[int, ...], int]  # a tensor's name, type (as F32), shape, and start after the head
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,8 @@ class Part:
 
 class Member:
     def __init__(self, data: bytes | memoryview) -> None:
-        self.data, self._tensors = data, from_json(_head(data)[8:])
-        self._entries = self._tensors.pop("__metadata__")
+        """Its `head` alone gives all but the tensors."""
+        self.data, self.head = data, bytes(data[: 8 + int.from_bytes(data[:8], "little")])
 
     @classmethod
     def pack(cls, parts: Mapping[str, Part], digests: Mapping[str, str], meta_entry: str) -> "Member":
@@ -55,17 +57,17 @@ class Member:
             "latentmill_key": member_key(digests),
             _CHECKSUM: _BLANK.decode(),
         }
-        data = safetensors.numpy.save(tensors, header)
-        return cls(data.replace(_MARK + _BLANK, _MARK + _checksums(data)[1], 1))
+        blank = cls(data := safetensors.numpy.save(tensors, header))
+        assert blank.shapes.keys() == tensors.keys(), "this safetensors orders its header in another way"
+        return cls(data.replace(_MARK + _BLANK, _MARK + blank._checksums()[1], 1))
 
     @classmethod
     def check(cls, data: bytes | memoryview, key: str) -> "Member":
         """The member in these bytes, if they are whole and belong under this key."""
-        written, actual = _checksums(data)
+        written, actual = (member := cls(data))._checksums()
         if written != actual:
             raise DamagedMember("does not match its checksum")
-        member = cls(data)
-        if member._entries.get("latentmill_key") != key:
+        if f'"latentmill_key":"{key}"'.encode() not in member.head:
             raise DamagedMember("holds another row's tensors")
         return member
 
@@ -75,15 +77,11 @@ class Member:
 
     @property
     def shapes(self) -> dict[str, list[int]]:
-        return {name: tensor["shape"] for name, tensor in self._tensors.items()}
+        return {name: list(shape) for name, _, shape, _ in self.layout()}
 
     @property
     def meta(self) -> dict[str, Any]:
-        return dict(json.loads(self.meta_text))
-
-    @property
-    def meta_text(self) -> str:
-        return str(self._entries[self._entries["latentmill_meta"]])
+        return dict(json.loads(self._entries[self._entries["latentmill_meta"]]))
 
     def part(self, name: str) -> Part:
         contents, meta = self._contents[name], self.meta
@@ -92,37 +90,40 @@ class Member:
         )
 
     def tensor(self, name: str) -> np.ndarray:
-        [(kind, shape, data)] = [found for its_name, *found in self.layout() if its_name == name]
-        return np.frombuffer(data, dtype_of(kind)).reshape(shape)
+        [(kind, shape, start)] = [found[1:] for found in self.layout() if found[0] == name]
+        return np.ndarray(shape, dtype_of(kind), self.data, len(self.head) + start)
 
-    def layout(self) -> Iterator[tuple[str, Any, Any, Any]]:
-        """Each tensor's name, safetensors' name for its type, its shape and a view of its bytes."""
-        body = memoryview(self.data)[8 + int.from_bytes(self.data[:8], "little") :]
-        for name, tensor in self._tensors.items():
-            yield name, tensor["dtype"], tensor["shape"], body[slice(*tensor["data_offsets"])]
+    def layout(self) -> tuple[Place, ...]:
+        return _layout(self.head.partition(_BEFORE_TENSORS)[2])
+
+    @cached_property
+    def _entries(self) -> Any:
+        return json.loads(self.head[8:])["__metadata__"]
 
     @cached_property
     def _contents(self) -> Any:
         return json.loads(self._entries["latentmill_parts"])
 
+    def _checksums(self) -> tuple[bytes, bytes]:
+        """The checksum that the file states, and the one that it has."""
+        start = self.head.find(_MARK) + len(_MARK)
+        hasher = xxhash.xxh3_128(self.head[:start] + _BLANK)
+        hasher.update(memoryview(self.data)[(end := start + len(_BLANK)) :])
+        return self.head[start:end], hasher.hexdigest().encode()
+
+
+@lru_cache(1024)
+def _layout(rest: bytes) -> tuple[Place, ...]:
+    """Members share few layouts, and parsing one costs a tenth of a small read."""
+    tensors = json.loads(b'{"' + rest) if rest else {}
+    return tuple((name, each["dtype"], tuple(each["shape"]), each["data_offsets"][0]) for name, each in tensors.items())
+
 
 @cache
-def dtype_of(name: str) -> "np.typing.DTypeLike":
+def dtype_of(name: str) -> np.dtype:
     """From safetensors' name for it, such as F32."""
     if name == "BF16":
         import ml_dtypes  # takes over half a second, which only those who use it should pay
 
-        return ml_dtypes.bfloat16  # type: ignore[no-any-return]
-    return "?" if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}"
-
-
-def _head(data: bytes | memoryview) -> bytes:
-    return bytes(data[: 8 + int.from_bytes(data[:8], "little")])
-
-
-def _checksums(data: bytes | memoryview) -> tuple[bytes, bytes]:
-    """The checksum that the file states, and the one that it has."""
-    start = (head := _head(data)).find(_MARK) + len(_MARK)
-    hasher = xxhash.xxh3_128(head[:start] + _BLANK)
-    hasher.update(memoryview(data)[(end := start + len(_BLANK)) :])
-    return head[start:end], hasher.hexdigest().encode()
+        return np.dtype(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
+    return np.dtype("?" if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}")

@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from latentmill.ahead import TRANSFERS, ahead_if_slow
+from latentmill.ahead import ahead_if_slow
 from latentmill.errors import DamagedMember, DamagedRecord
 from latentmill.manifest import Manifest, lines
 from latentmill.masks import among
@@ -62,7 +62,7 @@ def _check(folder: ContractFolder, rows: pa.Table, verdict: Verdict, seen: dict[
     """The keys of the damaged members among these rows'. `seen` has the problem of each that was read, or ""."""
     keys = rows["member"].drop_null().unique().to_pylist()
     unread = [key for key in keys if key not in seen]
-    read = ahead_if_slow(partial(_size_or_problem, folder), iter(unread), TRANSFERS)
+    read = ahead_if_slow(partial(_size_or_problem, folder), iter(unread), 256)
     for key, found in zip(unread, read, strict=True):
         seen[key], size = (found, 0) if isinstance(found, str) else ("", found)
         verdict.members, verdict.bytes = verdict.members + 1, verdict.bytes + size

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from torch.utils.data import DataLoader
 
 import latentmill
@@ -65,6 +66,18 @@ def test_any_flipped_bit_or_lost_tail_of_a_member_is_found():
                 Member.check(damaged, key)
     with pytest.raises(latentmill.DamagedMember, match="another row"):
         Member.check(data, member_key({"p": "other"}))
+
+
+@pytest.mark.parametrize("names", [[], ["x"], ['"},"', "A", "é\\", "z"]])
+def test_a_member_gives_back_its_tensors_whatever_they_and_its_meta_are_named(names):
+    tensors = {name: np.arange(3 * n, dtype=["<f4", "u1"][n % 2]).reshape(n, 3) for n, name in enumerate(names)}
+    meta = {'"},"': {"latentmill_key": "other", "a": {"b": '"},'}}}
+    member = Member.check(Member.pack({"p": Part(tensors, meta)}, {"p": "d"}, "meta").data, member_key({"p": "d"}))
+    np.testing.assert_equal(member.part("p").tensors, tensors)
+    np.testing.assert_equal(safetensors.numpy.load(member.data), tensors)
+    assert member.meta == meta
+    with pytest.raises(latentmill.DamagedMember, match="another row"):
+        Member.check(member.data, "other")
 
 
 def test_the_reader_serves_what_it_saw_and_refuses_damage(project):

@@ -201,7 +201,7 @@ def test_a_stream_reads_ahead_and_never_skips_a_member_that_is_gone(toy, anywher
         threads.add(threading.current_thread()), time.sleep(0.01)
         return read(*args)
 
-    toy.list(*toy_rows(toy, 9)), toy.mill()
+    toy.list(*toy_rows(toy, 12)), toy.mill()
     threads = set()
     monkeypatch.setattr(streaming.Sample, "read", slowly)
     stream = toy.open().stream(shuffle=False)
@@ -211,6 +211,15 @@ def test_a_stream_reads_ahead_and_never_skips_a_member_that_is_gone(toy, anywher
     toy.storage.delete(path[path.index("walks/enc") :])
     with pytest.raises(latentmill.DamagedMember, match=r"row '7' is missing.*latentmill verify walks/enc --repair"):
         list(stream)
+
+
+def test_a_sample_that_is_kept_is_untouched_by_later_reads_and_by_changes_to_its_twin(toy):
+    toy.list(*toy_rows(toy, 12)), toy.mill()
+    stream = toy.open().stream()
+    kept = {sample.id: sample.tensors["features"][:] for sample in stream}
+    for sample in chain(stream, stream):
+        sample.tensors["features"].fill_(7)
+    assert {id: features.tolist() for id, features in kept.items()} == toy.features()
 
 
 def test_sets_of_one_contract_are_joined_and_rows_selected(toy):

@@ -59,7 +59,7 @@ class Dataset:
         if not -len(self) <= position < len(self):
             raise IndexError(f"there is no position {position} among {len(self)} rows")
         folder, *values = (self.table[name][position].as_py() for name in ("folder", "id", "row", "member"))
-        return Sample.read(self.folders[folder], *values)
+        return Sample.read((self.folders[folder], *values))
 
     @property
     def ids(self) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from latentmill.ahead import TRANSFERS, ahead_if_slow
+from latentmill.ahead import ahead_if_slow
 from latentmill.reader.bookmark import Bookmark, Position
 from latentmill.reader.columns import epoch_repeats, main_shapes
 from latentmill.reader.dataset import Dataset
@@ -21,6 +21,7 @@ from latentmill.reader.sample import Sample
 from latentmill.sampling.numbers import whole
 
 _BYTES_AHEAD = 128 << 20  # in each worker
+_ROWS_AT_ONCE = 2048
 
 
 class Stream(IterableDataset[Sample | list[Sample]]):
@@ -31,7 +32,7 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         self.batch_size = None if batch_size is None else whole("batch_size", batch_size, 1)
         self._seed, self._folders = whole("seed", seed) if shuffle else None, dataset.folders
         self._table, self._shared = dataset.table.select(["folder", "id", "row", "member"]), None
-        self._width = max(2, min(TRANSFERS, _BYTES_AHEAD // (pc.max(dataset.table["bytes"]).as_py() or 1)))
+        self._ahead = max(2, _BYTES_AHEAD // (pc.max(dataset.table["bytes"]).as_py() or 1))
         shapes = main_shapes(dataset.table)
         self._shapes: list[str] = shapes.dictionary.to_pylist()
         self._all = Occurrences.of(dataset.ids, epoch_repeats(dataset.table), shapes.indices.to_numpy())
@@ -150,12 +151,12 @@ class Stream(IterableDataset[Sample | list[Sample]]):
             yield item
 
     def _samples(self, rows: np.ndarray) -> Iterator[Sample]:
-        def read(line: tuple[int, str, str, str]) -> Sample:
-            return Sample.read(self._folders[line[0]], *line[1:])
+        def lines(start: int) -> Iterator[tuple[Any, ...]]:
+            folders, *others = self._table.take(rows[start : start + _ROWS_AT_ONCE]).to_pydict().values()
+            return zip([self._folders[folder] for folder in folders], *others, strict=True)
 
-        tables = (self._table.take(rows[start : start + 256]) for start in range(0, len(rows), 256))
-        lines = (line for table in tables for line in zip(*table.to_pydict().values(), strict=True))
-        return ahead_if_slow(read, lines, self._width)
+        starts = range(0, len(rows), _ROWS_AT_ONCE)
+        return ahead_if_slow(Sample.read, chain.from_iterable(map(lines, starts)), self._ahead)
 
     def _name(self, place: int) -> int | list[str | int] | None:
         """Without shuffling, keys move as the list grows. So the state names the last row used, and which repeat."""

@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
+import pyarrow as pa
 
 from latentmill.files import sync, temporary_beside
 from latentmill.store.storage import Blob, Stored
@@ -21,7 +22,11 @@ class FolderStorage:
     root: Path
 
     def locate(self, name: str) -> str:
-        return f"{self.root}/{name}" if name else str(self.root)
+        return f"{self._top}/{name}" if name else self._top
+
+    @cached_property
+    def _top(self) -> str:
+        return str(self.root)
 
     def stat(self, name: str) -> str | None:
         try:
@@ -59,16 +64,19 @@ class FolderStorage:
             return None
 
     def view(self, name: str) -> memoryview | None:
-        """NumPy asks for huge pages, which spares most of the page faults of a big read."""
+        """Arrow's allocator uses freed memory again, where malloc has a thread's big reads fault in every page."""
         try:
             descriptor = os.open(self.locate(name), os.O_RDONLY)
         except (FileNotFoundError, NotADirectoryError):
             return None
         try:
-            data, filled = np.empty(os.fstat(descriptor).st_size, np.uint8).data, 0
-            while filled < len(data) and (count := os.readv(descriptor, [data[filled:]])):
-                filled += count
-            return data[:filled]
+            rest = data = memoryview(pa.allocate_buffer(size := os.lseek(descriptor, 0, os.SEEK_END)))
+            filled = 0
+            while (filled := filled + (count := os.preadv(descriptor, [rest], filled))) < size:
+                if not count:
+                    return data[:filled]
+                rest = data[filled:]
+            return data
         finally:
             os.close(descriptor)
 
