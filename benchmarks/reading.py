@@ -1,7 +1,7 @@
 """Reading for training: `stream` with its checksums, beside the same files read raw, and WebDataset.
 
-Each figure is the median of seven epochs that the readers take in turns, in one process:
-from the page cache, the disk, or MinIO on loopback.
+Each figure is the median of seven turns that the readers take in one process, from the page cache, the disk, or MinIO
+on loopback. A turn is an epoch, or ten from the page cache, where one is over in 20 to 50 ms.
 """
 
 import argparse
@@ -43,11 +43,12 @@ def uncache(paths):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def timed(work, cold=()):
+def timed(work, cold=(), epochs=1):
     uncache(cold)
     start = time.perf_counter()
-    deque(work(), 0)
-    return time.perf_counter() - start
+    for _ in range(epochs):
+        deque(work(), 0)
+    return (time.perf_counter() - start) / epochs
 
 
 def write_store(folder, tokens, rows, shards=8):
@@ -76,10 +77,10 @@ def throughput(folder, port, tokens, rows):
         )
 
     with ThreadPoolExecutor(10) as threads:
-        for place, read, each, store, url, cold in [
-            ("the page cache", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), []),
-            ("the disk", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), files),
-            ("MinIO", get, threads.map, bucket.url("store"), f"pipe:curl -s '{signed}'", []),
+        for place, read, each, store, url, cold, epochs in [
+            ("the page cache", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), [], 10),
+            ("the disk", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), files, 1),
+            ("MinIO", get, threads.map, bucket.url("store"), f"pipe:curl -s '{signed}'", [], 1),
         ]:
             stream = latentmill.open(store, "clips", "vjepa2").stream()
             readers = (
@@ -88,7 +89,8 @@ def throughput(folder, port, tokens, rows):
                 lambda: from_tar(url),  # noqa: B023
                 lambda: stream,  # noqa: B023
             )
-            raw, loaded, tarred, ours = rows / np.median([[timed(work, cold) for work in readers] for _ in range(7)], 0)
+            turns = [[timed(work, cold, epochs) for work in readers] for _ in range(7)]
+            raw, loaded, tarred, ours = rows / np.median(turns, 0)
             yield [
                 place,
                 *(f"{rate:,.0f}" for rate in (raw, loaded, tarred, ours)),
