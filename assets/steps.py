@@ -12,7 +12,7 @@ from dagster_shared.error import SerializableErrorInfo
 from latentmill.errors import LatentmillError, MachineFault, UsageError
 from resources import PROGRESS
 
-RETRIES = dg.RetryPolicy(max_retries=3, delay=10, backoff=dg.Backoff.EXPONENTIAL, jitter=dg.Jitter.PLUS_MINUS)
+RETRIES = dg.RetryPolicy(MachineFault.retries, MachineFault.first_wait, dg.Backoff.EXPONENTIAL, dg.Jitter.PLUS_MINUS)
 # Where Dagster retries runs, this makes it retry one although it was a step that failed.
 TRY_ELSEWHERE = "dagster/retry_on_asset_or_op_failure"
 

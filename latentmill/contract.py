@@ -48,6 +48,8 @@ class Contract:
         def flat(contract: Contract) -> dict[str, Any]:
             values = asdict(contract)
             weights = {name: sha256[:8] for name, sha256 in values.pop("weights").items()}
+            values["the encoder's code version"] = values.pop("recipe_version")
+            values["latentmill's decoder version"] = values.pop("decoder_version")
             return dict(values.pop("settings") | weights | values)
 
         before, after = flat(old), flat(self)

@@ -18,6 +18,9 @@ class UsageError(LatentmillError):
 class MachineFault(LatentmillError):
     """A worker, a device or a download failed. No row is to blame, and trying again may help."""
 
+    retries: ClassVar = 3
+    first_wait: ClassVar = 10  # seconds
+
 
 class Crash(MachineFault):
     """A worker died, hung, ran out of memory or raised. Only a trial can tell whether a row is to blame."""

@@ -34,7 +34,7 @@ class Reason(StrEnum):
     ROW_CHANGED = "row changed"
     MEDIA_CHANGED = "media changed"
     MEMBER_DELETED = "member deleted"
-    UNFINISHED = "left unfinished"
+    PENDING = "left pending"  # by a run that stopped, or by a repair
     RETRY = "failure due for a retry"
 
 
@@ -130,7 +130,7 @@ class Planner:
             Reason.ROW_CHANGED: ~unchanged | (failed & ~mask(old["retry_at"].is_valid())),
             Reason.MEDIA_CHANGED: touched | mask(old["recheck"]),
             Reason.MEMBER_DELETED: deleted,
-            Reason.UNFINISHED: ~done & ~failed,
+            Reason.PENDING: ~done & ~failed,
             Reason.RETRY: failed & (~waiting | self.retry_failed),
         }
         why = np.array([applies[reason] for reason in Reason]) & ~refused

@@ -14,7 +14,7 @@ from latentmill.status import read_status
 from latentmill.store import Store
 from orchestration.results import Result, in_turn
 
-WAITS = (10, 30, 70)  # seconds before each retry, as on Dagster
+WAITS = [MachineFault.first_wait * (2**n - 1) for n in range(1, MachineFault.retries + 1)]  # as Dagster backs off
 
 
 def work(config: Config, assets: Sequence[Asset], options: RunOptions, progress: Progress) -> Iterator[Result]:

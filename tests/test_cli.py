@@ -39,7 +39,7 @@ def test_init_run_status_from_a_folder_with_modules_named_like_ours(project):
     config = yaml.safe_load((folder / "latentmill.yaml").read_text())
     config["encoders"]["vjepa2"] = project.options
     (folder / "latentmill.yaml").write_text(yaml.safe_dump(config))
-    assert "not started" in command("status").stdout
+    assert command("status").stdout.splitlines()[1].split()[1:5] == ["not", "started", "-", "-"]
     assert "1 to encode" in command("plan").stdout and not (folder / "store").exists()
     assert json.loads(command("run", "--json").stdout)["encoded"] == 1
     assert command("status").stdout.splitlines()[1].split()[:6] == ["My_clips_2/vjepa2", "complete", "1", "1", "0", "0"]

@@ -45,7 +45,7 @@ def test_one_flipped_bit_is_found_by_verify_and_by_the_reader_and_is_repaired(to
             {"id": "1", "path": path, "problem": "does not match its checksum"}
         ]
     assert "removed; `latentmill run walks/enc`" in toy.cli("verify", "--repair").stdout
-    assert toy.json("status")[0]["pending"] == 1
+    assert toy.json("status")[0]["pending"] == 1 and toy.json("plan")[0]["reasons"] == {"left pending": 1}
     assert toy.mill(changes_only=True)["encoded"] == 1
     assert toy.features() == before and toy.cli("verify").exit_code == 0
 

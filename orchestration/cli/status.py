@@ -28,7 +28,8 @@ def show_status(config: Config, target: str | None, as_json: bool) -> None:
                 served_contract=status.served,
             )
         finished = f"{status.finished_shards}/{shards}"
-        table.append([asset, status.state, *counts.values(), finished, size(status.bytes), contract or "-"])
+        numbers = counts.values() if status.latest or status.listed else ["-"] * len(counts)  # it reads no list itself
+        table.append([asset, status.state, *numbers, finished, size(status.bytes), contract or "-"])
         if status.behind:
             notes.append(
                 f"{asset}: the list has changed for {counted(len(status.behind), 'shard')} since their last run"
