@@ -17,13 +17,13 @@ _WORTH_A_TURN = 0.001  # seconds of waiting calls that a thread is handed at onc
 _TRIALS, _BETWEEN_TRIALS = 5, 1024  # calls, the latter for each thread
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T], width: int = TRANSFERS, depth: int = 0) -> Iterator[R]:
-    """`map` on `width` threads, which runs no more than `depth` items, or else `width`, ahead of its caller."""
+def ahead(function: Callable[[T], R], items: Iterable[T], width: int = TRANSFERS) -> Iterator[R]:
+    """`map` on threads, which runs no more than `width` items ahead of its caller."""
     begun: deque[Future[R]] = deque()
     with ThreadPoolExecutor(width) as threads:
         for item in items:
             begun.append(threads.submit(function, item))
-            if len(begun) == (depth or width):
+            if len(begun) == width:
                 yield begun.popleft().result()
         while begun:
             yield begun.popleft().result()
@@ -41,16 +41,49 @@ def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], most: int) -> 
         if len(trials) < _TRIALS:
             return
         took, worked = map(fmean, zip(*sorted(trials)[:-1], strict=True))  # the longest may have paid for an import
-        waits = took > 1.25 * worked
-        if waits or took > _WORTH_A_THREAD:
-            width = min(most, TRANSFERS, max(2, round(2 * took / max(worked, 1e-6))))  # more only crowd two cores
-            depth = min(most, width + 1)  # a thread that ends its turn finds the next, without waiting for the caller
-            size = min(most // depth, int(_WORTH_A_TURN / took) or 1) if waits else 1
-            turns = _turns(islice(items, _BETWEEN_TRIALS * width), size)
-            yield from chain.from_iterable(ahead(lambda turn: list(map(function, turn)), turns, width, depth))
+        if took > 1.25 * worked:
+            width = min(most, TRANSFERS, round(2 * took / max(worked, 1e-6)))  # more only crowd two cores
+            size = min(most // width, int(_WORTH_A_TURN / took) or 1)
+            yield from _in_turns(function, islice(items, _BETWEEN_TRIALS * width), width, size)
+        elif took > _WORTH_A_THREAD:
+            yield from _with_a_helper(function, islice(items, _BETWEEN_TRIALS), min(most, 3))
         else:
             yield from map(function, islice(items, _BETWEEN_TRIALS))
 
 
-def _turns(items: Iterator[T], size: int) -> Iterator[list[T]]:
-    return iter(lambda: list(islice(items, size)), [])
+def _in_turns(function: Callable[[T], R], items: Iterator[T], width: int, size: int) -> Iterator[R]:
+    turns = iter(lambda: list(islice(items, size)), [])
+    return chain.from_iterable(ahead(lambda turn: list(map(function, turn)), turns, width))
+
+
+def _with_a_helper(function: Callable[[T], R], items: Iterator[T], depth: int) -> Iterator[R]:
+    """One thread runs ahead. A caller that would wait for it makes the next call itself, since waking up is slow."""
+    begun, queued = deque[Future[R]](), deque[tuple[T, Future[R]]]()
+
+    def call_next() -> bool:
+        try:
+            item, future = queued.popleft()
+        except IndexError:
+            return False
+        try:
+            future.set_result(function(item))
+        except Exception as error:
+            future.set_exception(error)
+        return True
+
+    def oldest() -> R:
+        while not begun[0].done() and call_next():
+            pass
+        return begun.popleft().result()
+
+    with ThreadPoolExecutor(1) as thread:
+        helping = None
+        for item in items:
+            begun.append(Future())
+            queued.append((item, begun[-1]))
+            if not helping or helping.done():
+                helping = thread.submit(all, iter(call_next, False))
+            if len(begun) == depth:
+                yield oldest()
+        while begun:
+            yield oldest()

@@ -1,3 +1,4 @@
+import hashlib
 import threading
 import time
 
@@ -6,18 +7,40 @@ import pytest
 from latentmill.ahead import ahead_if_slow
 
 
+def wait():
+    time.sleep(0.0001)
+
+
+def work():
+    hashlib.sha256(bytes(1 << 20))
+
+
+@pytest.mark.parametrize("spend", [wait, work])
 @pytest.mark.parametrize("most", [2, 5, 100])
-@pytest.mark.parametrize("count", [0, 4, 5, 6, 300])
-def test_waiting_calls_come_in_order_and_run_no_further_ahead_than_allowed(count, most):
-    def wait(item):
-        begun.append(item), time.sleep(0.0001)
+@pytest.mark.parametrize("count", [0, 4, 5, 6, 200])
+def test_slow_calls_are_made_once_in_order_and_no_further_ahead_than_allowed(count, most, spend):
+    def call(item):
+        begun.append(item), spend()
         return -item
 
     begun, given = [], []
-    for result in ahead_if_slow(wait, iter(range(count)), most):
+    for result in ahead_if_slow(call, iter(range(count)), most):
         assert len(begun) <= len(given) + most
         given.append(-result)
     assert given == sorted(begun) == list(range(count))
+
+
+@pytest.mark.parametrize("spend", [wait, work])
+def test_an_error_reaches_the_caller_and_leaves_no_thread(spend):
+    def call(item):
+        spend()
+        return item // (item != 50)
+
+    given, before = [], set(threading.enumerate())
+    with pytest.raises(ZeroDivisionError):
+        given.extend(ahead_if_slow(call, iter(range(100)), 10))
+    assert given == list(range(len(given))) and 40 < len(given) <= 50
+    assert set(threading.enumerate()) <= before
 
 
 def test_threads_come_when_calls_turn_slow_and_go_when_they_are_quick_again():
