@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
+from math import ceil
 from statistics import fmean
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ R = TypeVar("R")
 
 TRANSFERS = 16
 _WORTH_A_THREAD = 0.0002  # seconds for one call that does not wait; below that, threads only fight over the interpreter
-_WORTH_A_TURN = 0.001  # seconds of waiting calls that a thread is handed at once
+_WORTH_A_TURN = 0.0005  # seconds of work in the waiting calls that a thread is handed at once
 _TRIALS, _BETWEEN_TRIALS = 5, 1024  # calls, the latter for each thread
 
 
@@ -42,8 +43,9 @@ def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], most: int) -> 
             return
         took, worked = map(fmean, zip(*sorted(trials)[:-1], strict=True))  # the longest may have paid for an import
         if took > 1.25 * worked:
-            width = min(most, TRANSFERS, round(2 * took / max(worked, 1e-6)))  # more only crowd two cores
-            size = min(most // width, int(_WORTH_A_TURN / took) or 1)
+            worked = max(worked, 1e-6)  # some clocks are coarse
+            width = min(most, TRANSFERS, ceil(2 * took / worked))  # more only crowd two cores
+            size = min(most // width, ceil(_WORTH_A_TURN / worked))
             yield from _in_turns(function, islice(items, _BETWEEN_TRIALS * width), width, size)
         elif took > _WORTH_A_THREAD:
             yield from _with_a_helper(function, islice(items, _BETWEEN_TRIALS), min(most, 3))
