@@ -1,6 +1,7 @@
 """Reading for training: joined sets, selections, snapshots and the stream."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -129,8 +130,17 @@ def test_lasting_workers_follow_set_epoch_and_a_state_that_is_loaded(whole, star
     assert ids_of(loader) == first[5:]
 
 
+@pytest.fixture
+def no_worker_left():
+    """A traceback keeps its loaders for the garbage collector, which then waits 5 s for each of their workers."""
+    before = set(multiprocessing.active_children())
+    yield
+    for worker in set(multiprocessing.active_children()) - before:
+        worker.terminate(), worker.join()
+
+
 @pytest.mark.parametrize("workers", [0, 3])
-def test_it_resumes_under_torchdatas_loader_on_a_set_that_has_grown(whole, workers):
+def test_it_resumes_under_torchdatas_loader_on_a_set_that_has_grown(whole, workers, no_worker_left):
     def loader(dataset, state=None, epoch=1, **options):
         made = StatefulDataLoader(stream := dataset.stream(), num_workers=workers, **{"batch_size": None} | options)
         made.load_state_dict(state or {}), stream.set_epoch(epoch)
