@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from math import ceil
+from queue import SimpleQueue
 from statistics import fmean
 from typing import TypeVar
 
@@ -13,9 +14,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 TRANSFERS = 16
-_WORTH_A_THREAD = 0.0002  # seconds for one call that does not wait; below that, threads only fight over the interpreter
-_WORTH_A_TURN = 0.0005  # seconds of work in the waiting calls that a thread is handed at once
-_TRIALS, _BETWEEN_TRIALS = 5, 1024  # calls, the latter for each thread
+_WORTH_A_THREAD = 0.0002  # seconds of work; with less at a turn, threads mostly fight over the interpreter
+_SHORTEST_WAIT = 0.00005  # a quicker call only seems to wait, where the CPU's clock is coarse
+_TRIALS = 5  # calls that are timed
+_ALONE, _ON_A_THREAD = 128, 1024  # calls until the next trials, which would hold up any threads
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], width: int = TRANSFERS) -> Iterator[R]:
@@ -42,15 +44,14 @@ def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], most: int) -> 
         if len(trials) < _TRIALS:
             return
         took, worked = map(fmean, zip(*sorted(trials)[:-1], strict=True))  # the longest may have paid for an import
-        if took > 1.25 * worked:
-            worked = max(worked, 1e-6)  # some clocks are coarse
-            width = min(most, TRANSFERS, ceil(2 * took / worked))  # more only crowd two cores
-            size = min(most // width, ceil(_WORTH_A_TURN / worked))
-            yield from _in_turns(function, islice(items, _BETWEEN_TRIALS * width), width, size)
-        elif took > _WORTH_A_THREAD:
-            yield from _with_a_helper(function, islice(items, _BETWEEN_TRIALS), min(most, 3))
+        if took > max(1.25 * worked, _SHORTEST_WAIT):
+            width = min(most, TRANSFERS, ceil(2 * took / max(worked, 1e-6)))  # more only crowd two cores
+            size = min(most // width, 8 if worked < _WORTH_A_THREAD else 1)
+            yield from _in_turns(function, islice(items, _ON_A_THREAD * width), width, size)
+        elif worked > _WORTH_A_THREAD:
+            yield from _with_a_helper(function, islice(items, _ON_A_THREAD), min(most, 3))
         else:
-            yield from map(function, islice(items, _BETWEEN_TRIALS))
+            yield from map(function, islice(items, _ALONE))
 
 
 def _in_turns(function: Callable[[T], R], items: Iterator[T], width: int, size: int) -> Iterator[R]:
@@ -60,28 +61,31 @@ def _in_turns(function: Callable[[T], R], items: Iterator[T], width: int, size: 
 
 def _with_a_helper(function: Callable[[T], R], items: Iterator[T], depth: int) -> Iterator[R]:
     """One thread runs ahead. A caller that would wait for it makes the next call itself, since waking up is slow."""
-    begun, queued = deque[Future[R]](), deque[tuple[T, Future[R]]]()
+    begun = deque[SimpleQueue[R | Exception]]()  # not futures, whose lock Ctrl-C can leave held
+    queued = deque[tuple[T, SimpleQueue[R | Exception]]]()
 
     def call_next() -> bool:
         try:
-            item, future = queued.popleft()
+            item, outcome = queued.popleft()
         except IndexError:
             return False
         try:
-            future.set_result(function(item))
+            outcome.put(function(item))
         except Exception as error:
-            future.set_exception(error)
+            outcome.put(error)
         return True
 
     def oldest() -> R:
-        while not begun[0].done() and call_next():
+        while begun[0].empty() and call_next():
             pass
-        return begun.popleft().result()
+        if isinstance(outcome := begun.popleft().get(), Exception):
+            raise outcome
+        return outcome
 
     with ThreadPoolExecutor(1) as thread:
         helping = None
         for item in items:
-            begun.append(Future())
+            begun.append(SimpleQueue())
             queued.append((item, begun[-1]))
             if not helping or helping.done():
                 helping = thread.submit(all, iter(call_next, False))

@@ -39,7 +39,7 @@ def test_an_error_reaches_the_caller_and_leaves_no_thread(spend):
     given, before = [], set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
         given.extend(ahead_if_slow(call, iter(range(100)), 10))
-    assert given == list(range(len(given))) and 45 <= len(given) <= 50
+    assert given == list(range(len(given))) and 42 < len(given) <= 50
     assert set(threading.enumerate()) <= before
 
 
@@ -51,3 +51,15 @@ def test_threads_come_when_calls_turn_slow_and_go_when_they_are_quick_again():
 
     threaded = list(ahead_if_slow(on_a_thread, iter(range(30_000)), 4))
     assert len(threaded) == 30_000 and any(threaded[2000:]) and sum(threaded[-20_000:]) < 10_000
+
+
+def test_quick_first_calls_and_a_coarse_clock_do_not_hold_back_slow_ones(monkeypatch):
+    def call(item):
+        if item >= 5:
+            time.sleep(0.002)
+        return threads.setdefault(item, threading.current_thread())
+
+    threads = {}
+    monkeypatch.setattr(time, "thread_time", lambda: 0.0)
+    list(ahead_if_slow(call, iter(range(400)), 10_000))
+    assert len(set(threads.values())) > 8
