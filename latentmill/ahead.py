@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from math import ceil
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from statistics import fmean
+from threading import Thread
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -60,20 +61,27 @@ def _in_turns(function: Callable[[T], R], items: Iterator[T], width: int, size: 
 
 
 def _with_a_helper(function: Callable[[T], R], items: Iterator[T], depth: int) -> Iterator[R]:
-    """One thread runs ahead. A caller that would wait for it makes the next call itself, since waking up is slow."""
-    begun = deque[SimpleQueue[R | Exception]]()  # not futures, whose lock Ctrl-C can leave held
-    queued = deque[tuple[T, SimpleQueue[R | Exception]]]()
+    """One thread runs ahead. A caller that would wait for it makes the next call itself, since waking up is slow.
 
-    def call_next() -> bool:
+    It uses no futures: the caller looks at them so often that Ctrl-C could leave one's lock held.
+    """
+    begun = deque[SimpleQueue[R | Exception]]()
+    queued = SimpleQueue[tuple[T, SimpleQueue[R | Exception]]]()
+
+    def call_next(patience: float = 0) -> bool:
         try:
-            item, outcome = queued.popleft()
-        except IndexError:
+            item, outcome = queued.get(timeout=patience)
+        except Empty:
             return False
         try:
             outcome.put(function(item))
         except Exception as error:
             outcome.put(error)
         return True
+
+    def help_until_idle() -> None:
+        while call_next(0.2):
+            pass
 
     def oldest() -> R:
         while begun[0].empty() and call_next():
@@ -82,14 +90,13 @@ def _with_a_helper(function: Callable[[T], R], items: Iterator[T], depth: int) -
             raise outcome
         return outcome
 
-    with ThreadPoolExecutor(1) as thread:
-        helping = None
-        for item in items:
-            begun.append(SimpleQueue())
-            queued.append((item, begun[-1]))
-            if not helping or helping.done():
-                helping = thread.submit(all, iter(call_next, False))
-            if len(begun) == depth:
-                yield oldest()
-        while begun:
+    helper = None
+    for item in items:
+        begun.append(SimpleQueue())
+        queued.put((item, begun[-1]))
+        if not helper or not helper.is_alive():
+            (helper := Thread(target=help_until_idle)).start()
+        if len(begun) == depth:
             yield oldest()
+    while begun:
+        yield oldest()

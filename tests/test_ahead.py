@@ -5,6 +5,7 @@ import time
 import pytest
 
 from latentmill.ahead import ahead_if_slow
+from tests.project import wait_until
 
 
 def wait():
@@ -40,7 +41,7 @@ def test_an_error_reaches_the_caller_and_leaves_no_thread(spend):
     with pytest.raises(ZeroDivisionError):
         given.extend(ahead_if_slow(call, iter(range(100)), 10))
     assert given == list(range(len(given))) and 42 < len(given) <= 50
-    assert set(threading.enumerate()) <= before
+    wait_until(lambda: set(threading.enumerate()) <= before)
 
 
 def test_threads_come_when_calls_turn_slow_and_go_when_they_are_quick_again():
