@@ -46,7 +46,7 @@ def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], most: int) -> 
             return
         took, worked = map(fmean, zip(*sorted(trials)[:-1], strict=True))  # the longest may have paid for an import
         if took > max(1.25 * worked, _SHORTEST_WAIT):
-            width = min(most, TRANSFERS, ceil(2 * took / max(worked, 1e-6)))  # more only crowd two cores
+            width = min(most, TRANSFERS, ceil(3 * took / max(worked, 1e-6)))  # more only crowd two cores
             size = min(most // width, 8 if worked < _WORTH_A_THREAD else 1)
             yield from _in_turns(function, islice(items, _ON_A_THREAD * width), width, size)
         elif worked > _WORTH_A_THREAD:
