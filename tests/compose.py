@@ -19,11 +19,16 @@ from tests.project import wait_until
 
 PROGRAMS = ROOT / "build/servers/bin"
 _ALL_BUT_THE_EXTRA = r"(?!celery|dagster_celery|dagster_postgres|psycopg2|redis).*"
+_given_out = set()
 
 
 def free_port():
+    """The kernel can offer one again that was given out and is not bound yet."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        return str(free.getsockname()[1])
+        if (port := free.getsockname()[1]) in _given_out:
+            return free_port()
+    _given_out.add(port)
+    return str(port)
 
 
 def services(*files, **variables):

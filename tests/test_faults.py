@@ -23,6 +23,7 @@ from tests.toy import diary
 KILLS = int(os.environ.get("KILLS", 20)) // 2  # on each kind of store
 WITHOUT_DAGSTER = """
 import signal, sys
+from contextlib import closing
 from encoders import registry
 from latentmill import mill
 from latentmill.config import config_path, load_config
@@ -36,12 +37,11 @@ signal.signal(signal.SIGTERM, signal.default_int_handler)
 mill.SAVE_EVERY, client.FIRST_WAIT, client.READ_SECONDS = 0.1, 0.002, 0.7
 [asset] = (config := load_config(config_path(), registry())).assets
 try:
-    crew = Crew(config, asset.encoder, Progress())
-    list(mill.Mill(Store.at(config.store), asset, crew, mill.RunOptions(), Progress()).run(range(3)))
+    with closing(Crew(config, asset.encoder, Progress())) as crew:
+        list(mill.Mill(Store.at(config.store), asset, crew, mill.RunOptions(), Progress()).run(range(3)))
 except (MachineFault, OSError, KeyboardInterrupt):
     sys.exit(3)
-finally:
-    crew.close()
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
 """
 
 
