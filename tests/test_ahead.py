@@ -40,7 +40,7 @@ def test_an_error_reaches_the_caller_and_leaves_no_thread(spend):
     given, before = [], set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
         given.extend(ahead_if_slow(call, iter(range(100)), 10))
-    assert given == list(range(len(given))) and 42 < len(given) <= 50
+    assert given == list(range(len(given))) and 45 <= len(given) <= 50
     wait_until(lambda: set(threading.enumerate()) <= before)
 
 

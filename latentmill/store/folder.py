@@ -70,13 +70,11 @@ class FolderStorage:
         except (FileNotFoundError, NotADirectoryError):
             return None
         try:
-            rest = data = memoryview(pa.allocate_buffer(size := os.lseek(descriptor, 0, os.SEEK_END)))
+            data = memoryview(pa.allocate_buffer(size := os.lseek(descriptor, 0, os.SEEK_END)))
             filled = 0
-            while (filled := filled + (count := os.preadv(descriptor, [rest], filled))) < size:
-                if not count:
-                    return data[:filled]
-                rest = data[filled:]
-            return data
+            while filled < size and (count := os.preadv(descriptor, [data[filled:]], filled)):
+                filled += count
+            return data[:filled]
         finally:
             os.close(descriptor)
 
