@@ -33,7 +33,7 @@ from latentmill.sampling import CanonicalSampler, IndexRow, ReaderIdentity, Samp
 from latentmill.store import Store
 from tests.s3 import Bucket, minio
 
-SIZES = {"4 MB": (1024, 150), "40 kB": (10, 1000)}  # tokens of a member, and rows
+SIZES = {"4 MB": (1024, 150), "240 kB": (60, 1000), "40 kB": (10, 1000)}  # tokens of a member, and rows
 
 
 def uncache(paths):

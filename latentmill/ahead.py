@@ -15,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 TRANSFERS = 16
+_LARGE = 300_000  # bytes; copying and checking fewer is over before another thread has woken
 _WORTH_A_THREAD = 0.0002  # seconds of work; with less at a turn, threads mostly fight over the interpreter
 _SHORTEST_WAIT = 0.00005  # a quicker call only seems to wait, where the CPU's clock is coarse
 _TRIALS = 5  # calls that are timed
@@ -33,8 +34,8 @@ def ahead(function: Callable[[T], R], items: Iterable[T], width: int = TRANSFERS
             yield begun.popleft().result()
 
 
-def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], most: int) -> Iterator[R]:
-    """`map`, which times a few calls now and then, and runs up to `most` items ahead if they are long or they wait."""
+def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], size: float, most: int) -> Iterator[R]:
+    """`map` for reads of about that size. It runs up to `most` ahead if they are large, or if a few timed ones wait."""
     while True:
         trials = []
         for item in islice(items, _TRIALS):
@@ -47,10 +48,10 @@ def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], most: int) -> 
         took, worked = map(fmean, zip(*sorted(trials)[:-1], strict=True))  # the longest may have paid for an import
         if took > max(1.25 * worked, _SHORTEST_WAIT):
             width = min(most, TRANSFERS, ceil(3 * took / max(worked, 1e-6)))  # more only crowd two cores
-            size = min(most // width, 8 if worked < _WORTH_A_THREAD else 1)
-            yield from _in_turns(function, islice(items, _ON_A_THREAD * width), width, size)
-        elif worked > _WORTH_A_THREAD:
-            yield from _with_a_helper(function, islice(items, _ON_A_THREAD), min(most, 3))
+            at_a_turn = min(most // width, 8 if worked < _WORTH_A_THREAD else 1)
+            yield from _in_turns(function, islice(items, _ON_A_THREAD * width), width, at_a_turn)
+        elif size >= _LARGE:
+            yield from _with_a_helper(function, islice(items, _ON_A_THREAD), min(most, 12))
         else:
             yield from map(function, islice(items, _ALONE))
 

@@ -91,7 +91,7 @@ def in_order(
 
 def _entry(stored: ContractFolder, line: _Line, size: int | None, shares_name: bool, earlier: _Earlier) -> Entry:
     """A format that only names or links a member never reads it, so one that is gone or cut off is caught here."""
-    name, read = stored.member_name(line.member), partial(stored.member_of, line.id, line.member)
+    name, read = stored.member_name(line.member), partial(stored.member, line.member, line.bytes, line.id)
     member = name.removeprefix(f"{stored.path}/")
     if size != line.bytes:
         read()

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -13,13 +13,20 @@ import xxhash
 from latentmill.contract import member_key
 from latentmill.errors import BadRow, DamagedMember
 
-# The checksum covers the whole file, header included, with its own 32 digits read as zeros.
-_CHECKSUM = "latentmill_xxh128"
-_MARK = f'"{_CHECKSUM}":"'.encode()
-_BLANK = b"0" * 32
-_BEFORE_TENSORS = b'"},"'  # safetensors puts the text entries first, and escapes the quotes in them
+# After 8 bytes that give its length, the header opens with the checksum and the key, so that checking parses nothing.
+_OPENING = '{"__metadata__":{"latentmill_xxh128":"'
+_BLANK = "0" * 32
+_COVERED = 8 + len(_OPENING + _BLANK)  # the checksum is of all from here on, seeded with where the tensors start
 
-Place = tuple[str, str, tuple[int, ...], int]  # a tensor's name, type (as F32), shape, and start after the head
+
+class Place(NamedTuple):
+    """Of a tensor in a member."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    offset: int  # after the head
+    bfloat16: bool  # then `dtype` is int16, since numpy has no such type
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,10 @@ class Part:
 
 
 class Member:
-    def __init__(self, data: bytes | memoryview) -> None:
+    def __init__(self, data: memoryview) -> None:
         """Its `head` alone gives all but the tensors."""
-        self.data, self.head = data, bytes(data[: 8 + int.from_bytes(data[:8], "little")])
+        self.start = 8 + int.from_bytes(data[:8], "little")  # of the tensors
+        self.data, self.head = data, data[: self.start].tobytes()
 
     @classmethod
     def pack(cls, parts: Mapping[str, Part], digests: Mapping[str, str], meta_entry: str) -> "Member":
@@ -50,26 +58,29 @@ class Member:
             name: {"digest": digests[name], "tensors": list(parts[name].tensors), "meta": list(parts[name].meta)}
             for name in digests
         }
-        header = {
+        entries = {
+            "latentmill_xxh128": _BLANK,
+            "latentmill_key": member_key(digests),
             meta_entry: json.dumps({k: v for name in digests for k, v in parts[name].meta.items()}, allow_nan=False),
             "latentmill_meta": meta_entry,
             "latentmill_parts": json.dumps(contents),
-            "latentmill_key": member_key(digests),
-            _CHECKSUM: _BLANK.decode(),
         }
-        blank = cls(data := safetensors.numpy.save(tensors, header))
-        assert blank.shapes.keys() == tensors.keys(), "this safetensors orders its header in another way"
-        return cls(data.replace(_MARK + _BLANK, _MARK + blank._checksums()[1], 1))
+        bare = cls(memoryview(safetensors.numpy.save(tensors)))  # given the entries, it would shuffle them
+        header = _header(entries, json.loads(bare.head[8:]))
+        data = bytearray().join([len(header).to_bytes(8, "little"), header, bare.data[bare.start :]])
+        checksum = xxhash.xxh3_128_hexdigest(memoryview(data)[_COVERED:], 8 + len(header))
+        data[_COVERED - len(_BLANK) : _COVERED] = checksum.encode()
+        return cls(memoryview(data))
 
     @classmethod
-    def check(cls, data: bytes | memoryview, key: str) -> "Member":
+    def check(cls, data: memoryview, key: str) -> "Member":
         """The member in these bytes, if they are whole and belong under this key."""
-        written, actual = (member := cls(data))._checksums()
-        if written != actual:
-            raise DamagedMember("does not match its checksum")
-        if f'"latentmill_key":"{key}"'.encode() not in member.head:
-            raise DamagedMember("holds another row's tensors")
-        return member
+        member = cls(data)
+        opening = _OPENING + xxhash.xxh3_128_hexdigest(data[_COVERED:], member.start)
+        if member.head.startswith(f'{opening}","latentmill_key":"{key}"'.encode(), 8):
+            return member
+        whole = member.head.startswith(opening.encode(), 8)
+        raise DamagedMember("holds another row's tensors" if whole else "does not match its checksum")
 
     @property
     def digests(self) -> dict[str, str]:
@@ -77,7 +88,7 @@ class Member:
 
     @property
     def shapes(self) -> dict[str, list[int]]:
-        return {name: list(shape) for name, _, shape, _ in self.layout()}
+        return {place.name: list(place.shape) for place in self.layout()}
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -90,11 +101,16 @@ class Member:
         )
 
     def tensor(self, name: str) -> np.ndarray:
-        [(kind, shape, start)] = [found[1:] for found in self.layout() if found[0] == name]
-        return np.ndarray(shape, dtype_of(kind), self.data, len(self.head) + start)
+        [place] = [place for place in self.layout() if place.name == name]
+        array: np.ndarray = np.ndarray(place.shape, place.dtype, self.data, self.start + place.offset)
+        if place.bfloat16:
+            import ml_dtypes  # takes over half a second, which only those who use it should pay
+
+            array = array.view(ml_dtypes.bfloat16)
+        return array
 
     def layout(self) -> tuple[Place, ...]:
-        return _layout(self.head.partition(_BEFORE_TENSORS)[2])
+        return _layout(self.head.partition(b"\n")[2])
 
     @cached_property
     def _entries(self) -> Any:
@@ -104,26 +120,24 @@ class Member:
     def _contents(self) -> Any:
         return json.loads(self._entries["latentmill_parts"])
 
-    def _checksums(self) -> tuple[bytes, bytes]:
-        """The checksum that the file states, and the one that it has."""
-        start = self.head.find(_MARK) + len(_MARK)
-        hasher = xxhash.xxh3_128(self.head[:start] + _BLANK)
-        hasher.update(memoryview(self.data)[(end := start + len(_BLANK)) :])
-        return self.head[start:end], hasher.hexdigest().encode()
+
+def _header(entries: Mapping[str, str], tensors: Mapping[str, Any]) -> bytes:
+    """JSON with the text entries on its first line and the tensors on its second, padded so that they are aligned."""
+    first, both = (json.dumps({"__metadata__": entries, **more}, separators=(",", ":")) for more in ({}, tensors))
+    header = f"{first[:-1]}\n{both[len(first) - 1 :]}".encode()
+    return header + b" " * (-(8 + len(header)) % 64)
 
 
 @lru_cache(1024)
-def _layout(rest: bytes) -> tuple[Place, ...]:
+def _layout(line: bytes) -> tuple[Place, ...]:
     """Members share few layouts, and parsing one costs a tenth of a small read."""
-    tensors = json.loads(b'{"' + rest) if rest else {}
-    return tuple((name, each["dtype"], tuple(each["shape"]), each["data_offsets"][0]) for name, each in tensors.items())
+    tensors = json.loads(b"{" + line.removeprefix(b","))
+    return tuple(
+        Place(name, tuple(each["shape"]), _dtype(each["dtype"]), each["data_offsets"][0], each["dtype"] == "BF16")
+        for name, each in tensors.items()
+    )
 
 
-@cache
-def dtype_of(name: str) -> np.dtype:
+def _dtype(name: str) -> np.dtype:
     """From safetensors' name for it, such as F32."""
-    if name == "BF16":
-        import ml_dtypes  # takes over half a second, which only those who use it should pay
-
-        return np.dtype(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
-    return np.dtype("?" if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}")
+    return np.dtype({"BOOL": "?", "BF16": "<i2"}.get(name) or f"<{name[0].lower()}{int(name[1:]) // 8}")

@@ -60,7 +60,7 @@ class Statistics:
 
 def measure(dataset: Dataset, observed: Observed, over: str, label: str, progress: Progress) -> Statistics:
     def observations(line: Mapping[str, Any]) -> np.ndarray:
-        member = dataset.folders[line["folder"]].member_of(line["id"], line["member"])
+        member = dataset.folders[line["folder"]].member(line["member"], of_row=line["id"])
         values = np.moveaxis(member.tensor(observed.tensor), observed.channel_axis, -1)
         values = values.mean(-2, dtype=np.float64) if over == "clips" else values
         return np.asarray(values).reshape(-1, values.shape[-1])

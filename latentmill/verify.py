@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentmill.ahead import ahead_if_slow
 from latentmill.errors import DamagedMember, DamagedRecord
@@ -49,7 +50,7 @@ def verify(asset: AssetFolder, repair: bool, progress: Progress) -> Verdict:
         if (damaged := _check(folder, manifest.table, verdict, seen, repair)) and repair:
             folder.save(*shard, partial(_without, damaged))
     for name in snapshot_names(asset):
-        snapshot = read_snapshot(asset, name, ["id", "member"])
+        snapshot = read_snapshot(asset, name, ["id", "member", "bytes"])
         listed, known = len(verdict.damage), set(verdict.damage)
         _check(snapshot.folder, snapshot.table, verdict, seen, repair)
         remedy = f"and the snapshot {name} keeps it, so restore it from a backup or delete that snapshot"
@@ -62,7 +63,7 @@ def _check(folder: ContractFolder, rows: pa.Table, verdict: Verdict, seen: dict[
     """The keys of the damaged members among these rows'. `seen` has the problem of each that was read, or ""."""
     keys = rows["member"].drop_null().unique().to_pylist()
     unread = [key for key in keys if key not in seen]
-    read = ahead_if_slow(partial(_size_or_problem, folder), iter(unread), 256)
+    read = ahead_if_slow(partial(_size_or_problem, folder), iter(unread), pc.mean(rows["bytes"]).as_py() or 0, 256)
     for key, found in zip(unread, read, strict=True):
         seen[key], size = (found, 0) if isinstance(found, str) else ("", found)
         verdict.members, verdict.bytes = verdict.members + 1, verdict.bytes + size

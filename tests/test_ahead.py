@@ -7,13 +7,15 @@ import pytest
 from latentmill.ahead import ahead_if_slow
 from tests.project import wait_until
 
+SIZE = 1 << 20
+
 
 def wait():
     time.sleep(0.0001)
 
 
 def work():
-    hashlib.sha256(bytes(1 << 20))
+    hashlib.sha256(bytes(SIZE))
 
 
 @pytest.mark.parametrize("spend", [wait, work])
@@ -25,7 +27,7 @@ def test_slow_calls_are_made_once_in_order_and_no_further_ahead_than_allowed(cou
         return -item
 
     begun, given = [], []
-    for result in ahead_if_slow(call, iter(range(count)), most):
+    for result in ahead_if_slow(call, iter(range(count)), SIZE, most):
         assert len(begun) <= len(given) + most
         given.append(-result)
     assert given == sorted(begun) == list(range(count))
@@ -39,7 +41,7 @@ def test_an_error_reaches_the_caller_and_leaves_no_thread(spend):
 
     given, before = [], set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
-        given.extend(ahead_if_slow(call, iter(range(100)), 10))
+        given.extend(ahead_if_slow(call, iter(range(100)), SIZE, 10))
     assert given == list(range(len(given))) and 45 <= len(given) <= 50
     wait_until(lambda: set(threading.enumerate()) <= before)
 
@@ -50,7 +52,7 @@ def test_threads_come_when_calls_turn_slow_and_go_when_they_are_quick_again():
             time.sleep(0.001)
         return threading.current_thread() is not threading.main_thread()
 
-    threaded = list(ahead_if_slow(on_a_thread, iter(range(30_000)), 4))
+    threaded = list(ahead_if_slow(on_a_thread, iter(range(30_000)), 1000, 4))
     assert len(threaded) == 30_000 and any(threaded[2000:]) and sum(threaded[-20_000:]) < 10_000
 
 
@@ -62,5 +64,5 @@ def test_quick_first_calls_and_a_coarse_clock_do_not_hold_back_slow_ones(monkeyp
 
     threads = {}
     monkeypatch.setattr(time, "thread_time", lambda: 0.0)
-    list(ahead_if_slow(call, iter(range(400)), 10_000))
+    list(ahead_if_slow(call, iter(range(400)), 1000, 10_000))
     assert len(set(threads.values())) > 8

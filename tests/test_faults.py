@@ -127,7 +127,7 @@ class Trial:
             assert not self.finished.intersection(again), "a finished member was encoded again"
         self.diary_read = len(lines)
         for name in set(self.toy.blobs(".safetensors")) - self.sound:
-            member = Member.check(self.toy.storage.read(f"walks/{name}").data, name[-44:-12])
+            member = Member.check(self.toy.storage.view(f"walks/{name}"), name[-44:-12])
             id = member.meta["target"].removesuffix(".bin")
             assert member.part("latents").tensors["features"].tolist() == list(b"%08d" % int(id))
             self.finished.add(id), self.sound.add(name)

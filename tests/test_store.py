@@ -13,6 +13,7 @@ import latentmill
 from latentmill.contract import member_key
 from latentmill.errors import UsageError
 from latentmill.member import Member, Part
+from latentmill.store.folder import FolderStorage
 from latentmill.store.storage import update
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
@@ -55,26 +56,43 @@ def test_racing_updates_lose_nothing(storage):
     assert storage.read("a/n").data == b"024"
 
 
-def test_any_flipped_bit_or_lost_tail_of_a_member_is_found():
-    part = Part({"x": np.arange(6, dtype=np.float32).reshape(2, 3).T}, {"text": '"latentmill_xxh128":"' + "0" * 32})
+@pytest.mark.parametrize("size", [None, 0, 1, 4, 5, 6, 1 << 20])
+def test_a_view_is_of_the_whole_blob_whatever_size_was_expected(storage, size):
+    storage.write("a/b", b"12345"), storage.write("a/empty", b"")
+    assert [storage.view(f"a/{name}", size) for name in ("b", "empty", "gone", "b/c")] == [b"12345", b"", None, None]
+
+
+@pytest.mark.parametrize("size", [None, 5])
+def test_a_read_that_fails_names_the_file(tmp_path, size):
+    (tmp_path / "member").mkdir()
+    with pytest.raises(IsADirectoryError, match=f"{tmp_path}/member"):
+        FolderStorage(tmp_path).view("member", size)
+
+
+@pytest.mark.parametrize("count", [0, 6])
+def test_any_flipped_bit_or_lost_tail_of_a_member_is_found(count):
+    part = Part(
+        {"x": np.arange(count, dtype=np.float32).reshape(2, -1).T}, {"text": '"latentmill_xxh128":"' + "0" * 32}
+    )
     data, key = Member.pack({"p": part}, {"p": "d"}, "meta").data, member_key({"p": "d"})
     assert np.array_equal(Member.check(data, key).part("p").tensors["x"], part.tensors["x"])
     assert Member.check(data, key).meta == part.meta
     for at in range(len(data)):
-        for damaged in (data[:at], data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :]):
-            with pytest.raises(latentmill.DamagedMember):
-                Member.check(damaged, key)
+        for damaged in (data[:at], bytes([*data[:at], data[at] ^ 1 << at % 8, *data[at + 1 :]])):
+            with pytest.raises(latentmill.DamagedMember, match="does not match its checksum"):
+                Member.check(memoryview(damaged), key)
     with pytest.raises(latentmill.DamagedMember, match="another row"):
         Member.check(data, member_key({"p": "other"}))
 
 
-@pytest.mark.parametrize("names", [[], ["x"], ['"},"', "A", "é\\", "z"]])
+@pytest.mark.parametrize("names", [[], ["x"], ['"},"', "A\n", "é\\", "z"]])
 def test_a_member_gives_back_its_tensors_whatever_they_and_its_meta_are_named(names):
     tensors = {name: np.arange(3 * n, dtype=["<f4", "u1"][n % 2]).reshape(n, 3) for n, name in enumerate(names)}
-    meta = {'"},"': {"latentmill_key": "other", "a": {"b": '"},'}}}
+    meta = {'"},"': {"latentmill_key": "other", "a": {"b": '"},\n'}}}
     member = Member.check(Member.pack({"p": Part(tensors, meta)}, {"p": "d"}, "meta").data, member_key({"p": "d"}))
     np.testing.assert_equal(member.part("p").tensors, tensors)
-    np.testing.assert_equal(safetensors.numpy.load(member.data), tensors)
+    np.testing.assert_equal(safetensors.numpy.load(bytes(member.data)), tensors)
+    assert member.data == Member.pack({"p": Part(tensors, meta)}, {"p": "d"}, "meta").data
     assert member.meta == meta
     with pytest.raises(latentmill.DamagedMember, match="another row"):
         Member.check(member.data, "other")

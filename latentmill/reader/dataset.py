@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from latentmill.contract import Contract
 from latentmill.manifest import lines
-from latentmill.reader.sample import Sample
+from latentmill.reader.sample import LINE, Sample
 from latentmill.store import ContractFolder
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Dataset:
         position = self._positions[id] if isinstance(id, str) else operator.index(id)
         if not -len(self) <= position < len(self):
             raise IndexError(f"there is no position {position} among {len(self)} rows")
-        folder, *values = (self.table[name][position].as_py() for name in ("folder", "id", "row", "member"))
+        folder, *values = (self.table[name][position].as_py() for name in LINE)
         return Sample.read((self.folders[folder], *values))
 
     @property

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -17,7 +16,7 @@ from latentmill.reader.bookmark import Bookmark, Position
 from latentmill.reader.columns import epoch_repeats, main_shapes
 from latentmill.reader.dataset import Dataset
 from latentmill.reader.order import Occurrences, Steps
-from latentmill.reader.sample import Sample
+from latentmill.reader.sample import LINE, Line, Sample
 from latentmill.sampling.numbers import whole
 
 _BYTES_AHEAD = 128 << 20  # in each worker
@@ -31,7 +30,8 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         self.rank, self.world_size, self.contract = rank, world_size, dataset.contract
         self.batch_size = None if batch_size is None else whole("batch_size", batch_size, 1)
         self._seed, self._folders = whole("seed", seed) if shuffle else None, dataset.folders
-        self._table, self._shared = dataset.table.select(["folder", "id", "row", "member"]), None
+        self._table, self._shared = dataset.table.select(LINE), None
+        self._size = pc.mean(dataset.table["bytes"]).as_py()
         self._ahead = max(2, _BYTES_AHEAD // (pc.max(dataset.table["bytes"]).as_py() or 1))
         shapes = main_shapes(dataset.table)
         self._shapes: list[str] = shapes.dictionary.to_pylist()
@@ -138,25 +138,29 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         steps = self._steps(start)
         mine = range((worker - start.next_worker) % workers, len(steps), workers)
         samples = self._samples(steps.rows[mine.start :: workers, self.rank * size : (self.rank + 1) * size].ravel())
-        places, passed = start.places, 0
+        places, passed, stop = start.places, 0, 0
 
-        def reached(stop: int) -> Position:
+        def reached() -> Position:
             nonlocal places, passed
             places, passed = steps.passed(places, passed, stop), stop
             return Position(start.epoch, start.consumed + stop, places, worker + 1, stop == len(steps))
 
-        for step in mine:
+        def take(step: int) -> Sample | list[Sample]:
+            nonlocal stop
             item = list(islice(samples, size)) if self.batch_size else next(samples)
-            self._reached = partial(reached, step + 1)
-            yield item
+            stop, self._reached = step + 1, reached
+            return item
+
+        for step in mine:
+            yield take(step)  # a variable here would keep each item until the next was read
 
     def _samples(self, rows: np.ndarray) -> Iterator[Sample]:
-        def lines(start: int) -> Iterator[tuple[Any, ...]]:
+        def lines(start: int) -> Iterator[Line]:
             folders, *others = self._table.take(rows[start : start + _ROWS_AT_ONCE]).to_pydict().values()
-            return zip([self._folders[folder] for folder in folders], *others, strict=True)
+            return zip(map(self._folders.__getitem__, folders), *others, strict=True)
 
         starts = range(0, len(rows), _ROWS_AT_ONCE)
-        return ahead_if_slow(Sample.read, chain.from_iterable(map(lines, starts)), self._ahead)
+        return ahead_if_slow(Sample.read, chain.from_iterable(map(lines, starts)), self._size, self._ahead)
 
     def _name(self, place: int) -> int | list[str | int] | None:
         """Without shuffling, keys move as the list grows. So the state names the last row used, and which repeat."""

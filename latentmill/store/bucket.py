@@ -52,8 +52,8 @@ class BucketStorage:
             raise
         return Blob(answer["Body"], answer["ETag"]) if answer else None
 
-    def view(self, name: str) -> bytes | None:
-        return blob.data if (blob := self.read(name)) else None
+    def view(self, name: str, size: int | None = None) -> memoryview | None:
+        return memoryview(blob.data) if (blob := self.read(name)) else None
 
     def write(self, name: str, data: bytes, replacing: str | None = None) -> bool:
         if not self._honours_conditions:

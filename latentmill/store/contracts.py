@@ -101,18 +101,17 @@ class ContractFolder(Folder):
     def has_member(self, key: str) -> bool:
         return self.storage.stat(self.member_name(key)) is not None
 
-    def member(self, key: str) -> Member:
-        if (data := self.storage.view(self.member_name(key))) is not None:
-            return Member.check(data, key)
-        raise DamagedMember("is missing")
-
-    def member_of(self, id: str, key: str) -> Member:
-        """For those who read a row, and can only tell the user how to mend it."""
+    def member(self, key: str, size: int | None = None, of_row: str | None = None) -> Member:
+        """Given a row's id, an error names it and the remedy, for those who can only pass that on."""
         try:
-            return self.member(key)
+            if (data := self.storage.view(self.member_name(key), size)) is None:
+                raise DamagedMember("is missing")
+            return Member.check(data, key)
         except DamagedMember as error:
+            if of_row is None:
+                raise
             raise DamagedMember(
-                f"the member of row {id!r} {error} ({self.storage.locate(self.member_name(key))}); "
+                f"the member of row {of_row!r} {error} ({self.storage.locate(self.member_name(key))}); "
                 f"after `latentmill verify {self.target} --repair`, "
                 "the next run encodes it again if it is still listed"
             ) from None

@@ -16,6 +16,8 @@ import pyarrow as pa
 from latentmill.files import sync, temporary_beside
 from latentmill.store.storage import Blob, Stored
 
+_EXCESS = bytearray(1)  # takes a byte of a file that is longer than was expected
+
 
 @dataclass(frozen=True)
 class FolderStorage:
@@ -63,18 +65,19 @@ class FolderStorage:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def view(self, name: str) -> memoryview | None:
-        """Arrow's allocator uses freed memory again, where malloc has a thread's big reads fault in every page."""
+    def view(self, name: str, size: int | None = None) -> memoryview | None:
+        """Arrow's allocator uses freed memory again, where malloc has a batch or a thread fault in every page."""
         try:
-            descriptor = os.open(self.locate(name), os.O_RDONLY)
+            descriptor = os.open(path := f"{self._top}/{name}", os.O_RDONLY)
         except (FileNotFoundError, NotADirectoryError):
             return None
         try:
-            data = memoryview(pa.allocate_buffer(size := os.lseek(descriptor, 0, os.SEEK_END)))
-            filled = 0
-            while filled < size and (count := os.preadv(descriptor, [data[filled:]], filled)):
-                filled += count
-            return data[:filled]
+            data = memoryview(pa.allocate_buffer(size := size or os.fstat(descriptor).st_size))
+            as_expected = os.readv(descriptor, [data, _EXCESS]) == size
+            return data if as_expected else memoryview(Path(path).read_bytes())
+        except OSError as error:
+            error.filename = path
+            raise
         finally:
             os.close(descriptor)
 

@@ -41,8 +41,8 @@ class Storage(Protocol):
     def read(self, name: str, last: int | None = None) -> Blob | None:
         """All of it, or up to that many bytes from its end."""
 
-    def view(self, name: str) -> bytes | memoryview | None:
-        """All of it, in whatever buffer is quickest to fill."""
+    def view(self, name: str, size: int | None = None) -> memoryview | None:
+        """All of it, in whatever buffer is quickest to fill. Its likely size saves asking for that."""
 
     def write(self, name: str, data: bytes, replacing: str | None = None) -> bool:
         """Create it if absent or, given a tag, replace it if unchanged. False if that did not hold.
