@@ -15,9 +15,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 TRANSFERS = 16
-_LARGE = 300_000  # bytes; copying and checking fewer is over before another thread has woken
+LARGE = 300_000  # bytes; copying and checking fewer is over before another thread has woken
+_CACHE = 12 << 20  # bytes; a helper that runs further ahead fills memory that has left the CPU's cache
 _WORTH_A_THREAD = 0.0002  # seconds of work; with less at a turn, threads mostly fight over the interpreter
 _SHORTEST_WAIT = 0.00005  # a quicker call only seems to wait, where the CPU's clock is coarse
+_IDLE = 0.2  # seconds, after which a helper ends, since its caller may never come back
 _TRIALS = 5  # calls that are timed
 _ALONE, _ON_A_THREAD = 128, 1024  # calls until the next trials, which would hold up any threads
 
@@ -50,8 +52,9 @@ def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], size: float, m
             width = min(most, TRANSFERS, ceil(3 * took / max(worked, 1e-6)))  # more only crowd two cores
             at_a_turn = min(most // width, 8 if worked < _WORTH_A_THREAD else 1)
             yield from _in_turns(function, islice(items, _ON_A_THREAD * width), width, at_a_turn)
-        elif size >= _LARGE:
-            yield from _with_a_helper(function, islice(items, _ON_A_THREAD), min(most, 12))
+        elif size >= LARGE:
+            depth = min(most, 12, max(3, int(_CACHE // size)))
+            yield from _with_a_helper(function, islice(items, _ON_A_THREAD), depth)
         else:
             yield from map(function, islice(items, _ALONE))
 
@@ -67,13 +70,16 @@ def _with_a_helper(function: Callable[[T], R], items: Iterator[T], depth: int) -
     It uses no futures: the caller looks at them so often that Ctrl-C could leave one's lock held.
     """
     begun = deque[SimpleQueue[R | Exception]]()
-    queued = SimpleQueue[tuple[T, SimpleQueue[R | Exception]]]()
+    queued = SimpleQueue[tuple[T, SimpleQueue[R | Exception]] | None]()
 
     def call_next(patience: float = 0) -> bool:
         try:
-            item, outcome = queued.get(timeout=patience)
+            task = queued.get(timeout=patience)
         except Empty:
             return False
+        if task is None:
+            return False
+        item, outcome = task
         try:
             outcome.put(function(item))
         except Exception as error:
@@ -81,7 +87,7 @@ def _with_a_helper(function: Callable[[T], R], items: Iterator[T], depth: int) -
         return True
 
     def help_until_idle() -> None:
-        while call_next(0.2):
+        while call_next(_IDLE):
             pass
 
     def oldest() -> R:
@@ -92,12 +98,15 @@ def _with_a_helper(function: Callable[[T], R], items: Iterator[T], depth: int) -
         return outcome
 
     helper = None
-    for item in items:
-        begun.append(SimpleQueue())
-        queued.put((item, begun[-1]))
-        if not helper or not helper.is_alive():
-            (helper := Thread(target=help_until_idle)).start()
-        if len(begun) == depth:
+    try:
+        for item in items:
+            begun.append(SimpleQueue())
+            queued.put((item, begun[-1]))
+            if not helper or not helper.is_alive():
+                (helper := Thread(target=help_until_idle)).start()
+            if len(begun) == depth:
+                yield oldest()
+        while begun:
             yield oldest()
-    while begun:
-        yield oldest()
+    finally:
+        queued.put(None)  # else a loader's worker would wait for the helper at the end of each epoch

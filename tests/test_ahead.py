@@ -1,9 +1,11 @@
 import hashlib
 import threading
 import time
+from itertools import islice
 
 import pytest
 
+import latentmill.ahead
 from latentmill.ahead import ahead_if_slow
 from tests.project import wait_until
 
@@ -66,3 +68,13 @@ def test_quick_first_calls_and_a_coarse_clock_do_not_hold_back_slow_ones(monkeyp
     monkeypatch.setattr(time, "thread_time", lambda: 0.0)
     list(ahead_if_slow(call, iter(range(400)), 1000, 10_000))
     assert len(set(threads.values())) > 8
+
+
+def test_the_helper_ends_with_the_reads_and_does_not_wait_until_it_is_idle(monkeypatch):
+    monkeypatch.setattr(latentmill.ahead, "_IDLE", 600)
+    monkeypatch.setattr(time, "thread_time", time.perf_counter)
+    before = set(threading.enumerate())
+    reads = ahead_if_slow(str, iter(range(100)), SIZE, 10)
+    assert len(list(islice(reads, 50))) == 50 and len(set(threading.enumerate()) - before) == 1
+    reads.close()
+    wait_until(lambda: set(threading.enumerate()) <= before)

@@ -159,6 +159,8 @@ class Stream(IterableDataset[Sample | list[Sample]]):
             folders, *others = self._table.take(rows[start : start + _ROWS_AT_ONCE]).to_pydict().values()
             return zip(map(self._folders.__getitem__, folders), *others, strict=True)
 
+        # Once glibc has freed this, it stops handing back each batch of small members, to fault them in again.
+        np.empty(30 << 20, np.uint8)
         starts = range(0, len(rows), _ROWS_AT_ONCE)
         return ahead_if_slow(Sample.read, chain.from_iterable(map(lines, starts)), self._size, self._ahead)
 

@@ -13,10 +13,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from latentmill.ahead import LARGE
 from latentmill.files import sync, temporary_beside
 from latentmill.store.storage import Blob, Stored
-
-_EXCESS = bytearray(1)  # takes a byte of a file that is longer than was expected
 
 
 @dataclass(frozen=True)
@@ -66,15 +65,16 @@ class FolderStorage:
             return None
 
     def view(self, name: str, size: int | None = None) -> memoryview | None:
-        """Arrow's allocator uses freed memory again, where malloc has a batch or a thread fault in every page."""
         try:
             descriptor = os.open(path := f"{self._top}/{name}", os.O_RDONLY)
         except (FileNotFoundError, NotADirectoryError):
             return None
         try:
-            data = memoryview(pa.allocate_buffer(size := size or os.fstat(descriptor).st_size))
-            as_expected = os.readv(descriptor, [data, _EXCESS]) == size
-            return data if as_expected else memoryview(Path(path).read_bytes())
+            size = size or os.fstat(descriptor).st_size
+            data = (os.read if size < LARGE else _pooled_read)(
+                descriptor, size + 1
+            )  # one more would show a longer file
+            return memoryview(data if len(data) == size else Path(path).read_bytes())
         except OSError as error:
             error.filename = path
             raise
@@ -134,6 +134,12 @@ class FolderStorage:
             temporary.replace(self.root / name)
         sync(temporary.parent)
         return True
+
+
+def _pooled_read(descriptor: int, size: int) -> memoryview:
+    """Arrow's allocator uses freed memory again, where malloc has a thread's big reads fault in every page."""
+    data = memoryview(pa.allocate_buffer(size))
+    return data[: os.readv(descriptor, [data])]
 
 
 def _names(folder: Path) -> list[str]:
