@@ -71,10 +71,10 @@ def test_quick_first_calls_and_a_coarse_clock_do_not_hold_back_slow_ones(monkeyp
 
 
 def test_the_helper_ends_with_the_reads_and_does_not_wait_until_it_is_idle(monkeypatch):
-    monkeypatch.setattr(latentmill.ahead, "_IDLE", 600)
+    monkeypatch.setattr(latentmill.ahead, "_IDLE", 10)
     monkeypatch.setattr(time, "thread_time", time.perf_counter)
     before = set(threading.enumerate())
     reads = ahead_if_slow(str, iter(range(100)), SIZE, 10)
     assert len(list(islice(reads, 50))) == 50 and len(set(threading.enumerate()) - before) == 1
     reads.close()
-    wait_until(lambda: set(threading.enumerate()) <= before)
+    wait_until(lambda: set(threading.enumerate()) <= before, 5)
