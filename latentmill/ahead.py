@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice
 from math import ceil
 from queue import Empty, SimpleQueue
@@ -106,5 +107,8 @@ def _with_a_helper(function: Callable[[T], R], items: Iterator[T], depth: int) -
                 yield oldest()
         while begun:
             yield oldest()
-    finally:
-        queued.put(None)  # else a loader's worker would wait for the helper at the end of each epoch
+    finally:  # a process waits for the helper as it exits, which a loader's worker does after each epoch
+        with suppress(Empty):
+            while queued.get_nowait():
+                pass
+        queued.put(None)

@@ -54,6 +54,8 @@ class Member:
         spoiled = [name for name, tensor in tensors.items() if not np.isfinite(tensor).all()]
         for name in spoiled + [name for name, part in parts.items() if not part.finite]:
             raise BadRow(f"the model gave NaN or infinity in {name!r}; try a higher `precision`")
+        for name in (name for name, tensor in tensors.items() if tensor.dtype.name.startswith("float8")):
+            raise BadRow(f"{name!r} is {tensors[name].dtype}, which a member cannot hold; give it as bfloat16")
         contents = {
             name: {"digest": digests[name], "tensors": list(parts[name].tensors), "meta": list(parts[name].meta)}
             for name in digests

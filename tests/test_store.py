@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -11,7 +12,7 @@ from torch.utils.data import DataLoader
 
 import latentmill
 from latentmill.contract import member_key
-from latentmill.errors import UsageError
+from latentmill.errors import BadRow, UsageError
 from latentmill.member import Member, Part
 from latentmill.store.folder import FolderStorage
 from latentmill.store.storage import update
@@ -96,6 +97,11 @@ def test_a_member_gives_back_its_tensors_whatever_they_and_its_meta_are_named(na
     assert member.meta == meta
     with pytest.raises(latentmill.DamagedMember, match="another row"):
         Member.check(member.data, "other")
+
+
+def test_a_type_that_could_not_be_read_back_is_not_stored():
+    with pytest.raises(BadRow, match="'x' is float8_e4m3fn, which a member cannot hold"):
+        Member.pack({"p": Part({"x": np.zeros(2, ml_dtypes.float8_e4m3fn)})}, {"p": "d"}, "meta")
 
 
 def test_the_reader_serves_what_it_saw_and_refuses_damage(project):

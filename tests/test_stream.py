@@ -232,6 +232,11 @@ def test_a_sample_that_is_kept_is_untouched_by_later_reads_and_by_changes_to_its
     assert {id: features.tolist() for id, features in kept.items()} == toy.features()
 
 
+def test_a_sample_holds_only_plain_values_so_that_a_framework_can_walk_it_to_move_its_tensors(toy):
+    toy.list(*toy_rows(toy, 1)), toy.mill()
+    assert {type(value) for value in vars(toy.open()[0]).values()} == {str, bytes, dict}
+
+
 def test_sets_of_one_contract_are_joined_and_rows_selected(toy):
     rows = toy_rows(toy, 3)
     toy.list(*rows[:2]), toy.list(*rows[1:], name="drives.jsonl")

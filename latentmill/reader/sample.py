@@ -22,24 +22,19 @@ Line = tuple[ContractFolder, str, str, str, int]  # of those columns, with the f
 class Sample:
     id: str
     tensors: dict[str, "torch.Tensor"]
-    # The rest is worked out when it is asked for, since that costs as much as reading a small member.
-    _head: bytes = field(repr=False)
-    _line: Line = field(repr=False)
+    path: str
+    _head: bytes = field(repr=False)  # which costs as much to parse as a small member does to read
+    _row: str = field(repr=False)
 
     @classmethod
     def read(cls, line: Line) -> "Sample":
-        folder, id, _, key, size = line
+        folder, id, row, key, size = line
         member, torch, tensors = folder.member(key, size, id), _torch(), {}
         for name, shape, dtype, offset, bfloat16 in member.layout():
             # It lies in the bytes that were read, which nothing else keeps. A copy would cost as much as the read.
             tensor = torch.from_numpy(np.ndarray(shape, dtype, member.data, member.start + offset))
             tensors[name] = tensor.view(torch.bfloat16) if bfloat16 else tensor
-        return cls(id, tensors, member.head, line)
-
-    @property
-    def path(self) -> str:
-        folder, _, _, key, _ = self._line
-        return folder.storage.locate(folder.member_name(key))
+        return cls(id, tensors, folder.storage.locate(folder.member_name(key)), member.head, row)
 
     @cached_property
     def meta(self) -> dict[str, Any]:
@@ -47,8 +42,7 @@ class Sample:
 
     @cached_property
     def row(self) -> dict[str, Any]:
-        _, _, row, _, _ = self._line
-        return dict(json.loads(row))
+        return dict(json.loads(self._row))
 
     def pin_memory(self) -> "Sample":
         """For a loader with `pin_memory`."""

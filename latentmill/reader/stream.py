@@ -31,7 +31,7 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         self.batch_size = None if batch_size is None else whole("batch_size", batch_size, 1)
         self._seed, self._folders = whole("seed", seed) if shuffle else None, dataset.folders
         self._table, self._shared = dataset.table.select(LINE), None
-        self._size = pc.mean(dataset.table["bytes"]).as_py()
+        self._size = pc.mean(dataset.table["bytes"]).as_py() or 0
         self._ahead = max(2, _BYTES_AHEAD // (pc.max(dataset.table["bytes"]).as_py() or 1))
         shapes = main_shapes(dataset.table)
         self._shapes: list[str] = shapes.dictionary.to_pylist()
@@ -159,8 +159,7 @@ class Stream(IterableDataset[Sample | list[Sample]]):
             folders, *others = self._table.take(rows[start : start + _ROWS_AT_ONCE]).to_pydict().values()
             return zip(map(self._folders.__getitem__, folders), *others, strict=True)
 
-        # Once glibc has freed this, it stops handing back each batch of small members, to fault them in again.
-        np.empty(30 << 20, np.uint8)
+        _keep_freed_memory()
         starts = range(0, len(rows), _ROWS_AT_ONCE)
         return ahead_if_slow(Sample.read, chain.from_iterable(map(lines, starts)), self._size, self._ahead)
 
@@ -177,3 +176,8 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         if (row := pc.index(self._table["id"], name[0]).as_py()) < 0:
             raise ValueError(f"the state stopped at row {name[0]!r}, which is gone; resume from a snapshot that has it")
         return min(int(self._all.rows.searchsorted(row)) + int(name[1]), int(self._all.rows.searchsorted(row + 1)))
+
+
+def _keep_freed_memory() -> None:
+    """Until glibc has freed a large block, it hands back each batch of small members, and faults the next in anew."""
+    np.empty(30 << 20, np.uint8)

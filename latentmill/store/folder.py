@@ -71,9 +71,8 @@ class FolderStorage:
             return None
         try:
             size = size or os.fstat(descriptor).st_size
-            data = (os.read if size < LARGE else _pooled_read)(
-                descriptor, size + 1
-            )  # one more would show a longer file
+            read = os.read if size < LARGE else _pooled_read
+            data = read(descriptor, size + 1)  # the last shows a file that is longer than expected
             return memoryview(data if len(data) == size else Path(path).read_bytes())
         except OSError as error:
             error.filename = path
