@@ -15,6 +15,8 @@ from latentmill.progress import Progress
 from latentmill.snapshots import read_snapshot, snapshot_names
 from latentmill.store import AssetFolder, ContractFolder
 
+_UNREAD = "could not be read"  # which can be a passing fault of the disk or the network, so no repair deletes it
+
 
 @dataclass(frozen=True)
 class Damage:
@@ -28,6 +30,7 @@ class Verdict:
     members: int = 0
     bytes: int = 0
     damage: list[Damage] = field(default_factory=list)
+    mendable: bool = False  # some of it, by a repair and a run
 
 
 def verify(asset: AssetFolder, repair: bool, progress: Progress) -> Verdict:
@@ -49,11 +52,12 @@ def verify(asset: AssetFolder, repair: bool, progress: Progress) -> Verdict:
             continue
         if (damaged := _check(folder, manifest.table, verdict, seen, repair)) and repair:
             folder.save(*shard, partial(_without, damaged))
+    verdict.mendable = any(not each.problem.startswith(_UNREAD) for each in verdict.damage)
     for name in snapshot_names(asset):
         snapshot = read_snapshot(asset, name, ["id", "member", "bytes"])
         listed, known = len(verdict.damage), set(verdict.damage)
         _check(snapshot.folder, snapshot.table, verdict, seen, repair)
-        remedy = f"and the snapshot {name} keeps it, so restore it from a backup or delete that snapshot"
+        remedy = f"and the snapshot {name} keeps it; if no run makes it again, restore it from a backup"
         only_here = [each for each in verdict.damage[listed:] if each not in known]
         verdict.damage[listed:] = [replace(each, problem=f"{each.problem}, {remedy}") for each in only_here]
     return verdict
@@ -67,14 +71,14 @@ def _check(folder: ContractFolder, rows: pa.Table, verdict: Verdict, seen: dict[
     for key, found in zip(unread, read, strict=True):
         seen[key], size = (found, 0) if isinstance(found, str) else ("", found)
         verdict.members, verdict.bytes = verdict.members + 1, verdict.bytes + size
-        if seen[key] and repair:
+        if seen[key] and repair and not seen[key].startswith(_UNREAD):
             folder.storage.delete(folder.member_name(key))
     damaged = [key for key in keys if seen[key]]
     for line in lines(rows.select(["id", "member"]).filter(among(rows["member"], damaged))):
         verdict.damage.append(
             Damage(line["id"], folder.storage.locate(folder.member_name(line["member"])), seen[line["member"]])
         )
-    return damaged
+    return [key for key in damaged if not seen[key].startswith(_UNREAD)]
 
 
 def _shards(asset: AssetFolder) -> Iterator[tuple[ContractFolder, tuple[int, int]]]:
@@ -89,6 +93,8 @@ def _size_or_problem(folder: ContractFolder, key: str) -> int | str:
         return len(folder.member(key).data)
     except DamagedMember as error:
         return str(error)
+    except OSError as error:
+        return f"{_UNREAD} ({error.strerror}), so mend or remove it by hand"
 
 
 def _without(keys: list[str], stored: Manifest | None) -> Manifest | None:

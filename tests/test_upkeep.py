@@ -50,6 +50,19 @@ def test_one_flipped_bit_is_found_by_verify_and_by_the_reader_and_is_repaired(to
     assert toy.features() == before and toy.cli("verify").exit_code == 0
 
 
+def test_a_member_that_cannot_be_read_is_named_and_kept_and_the_others_are_still_repaired(toy):
+    toy.list(*toy_rows(toy, 3))
+    toy.mill()
+    unreadable, _, missing = (Path(sample.path) for sample in toy.open())
+    unreadable.unlink(), unreadable.mkdir(), missing.unlink()
+    assert {each["id"] for each in toy.json("verify", "--repair", status=1)[0]["damage"]} == {"0", "2"}
+    assert unreadable.is_dir() and toy.mill() == counts(encoded=1, reused=2)
+    said = toy.cli("verify").stdout
+    assert "row '0' could not be read (Is a directory), so mend or remove it" in said and "--repair" not in said
+    unreadable.rmdir(), toy.cli("verify", "--repair")
+    assert toy.mill() == counts(encoded=1, reused=2) and toy.cli("verify").exit_code == 0
+
+
 def test_a_missing_member_and_a_flipped_bit_in_a_manifest_are_repaired(toy):
     toy.list(*toy_rows(toy, 6))
     toy.mill()

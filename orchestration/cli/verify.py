@@ -31,7 +31,7 @@ def _as_text(asset: Asset, verdict: Verdict, repair: bool) -> None:
     show(f"{asset}: read {counted(verdict.members, 'member')} ({size(verdict.bytes)}), {found}")
     names = ["a manifest" if each.id is None else f"the member of row {each.id!r}" for each in verdict.damage]
     show_some([f"{name} {each.problem}: {each.path}" for name, each in zip(names, verdict.damage, strict=True)])
-    if verdict.damage and repair:
+    if verdict.mendable and repair:
         show(f"  removed; `latentmill run {asset}` makes again those that the list and the encoder still have")
-    elif verdict.damage:
+    elif verdict.mendable:
         show(f"  after `latentmill verify {asset} --repair`, the next run makes them again")
