@@ -112,7 +112,7 @@ class Member:
         return array
 
     def layout(self) -> tuple[Place, ...]:
-        return _layout(self.head.partition(b"\n")[2])
+        return _layout(self.head.rpartition(b"\n")[2])  # the length that opens it can hold a 10 too
 
     @cached_property
     def _entries(self) -> Any:

@@ -99,6 +99,13 @@ def test_a_member_gives_back_its_tensors_whatever_they_and_its_meta_are_named(na
         Member.check(member.data, "other")
 
 
+def test_a_member_gives_back_its_tensors_whatever_the_length_of_its_header():
+    for length in range(0, 70_000, 61):
+        part = Part({"x": np.arange(3)}, {"text": "a" * length})
+        member = Member.check(Member.pack({"p": part}, {"p": "d"}, "meta").data, member_key({"p": "d"}))
+        assert member.tensor("x").tolist() == [0, 1, 2] and member.meta == part.meta
+
+
 def test_a_type_that_could_not_be_read_back_is_not_stored():
     with pytest.raises(BadRow, match="'x' is float8_e4m3fn, which a member cannot hold"):
         Member.pack({"p": Part({"x": np.zeros(2, ml_dtypes.float8_e4m3fn)})}, {"p": "d"}, "meta")
