@@ -1,6 +1,7 @@
 """Each way to install, from a copy of the repository into a new environment."""
 
 import json
+import shlex
 import shutil
 import sys
 
@@ -57,7 +58,7 @@ def test_the_reader_alone_and_then_a_wheel_work_without_the_checkout(clone, proj
     programs = new_environment(clone / ".venv", lent=TORCH)
     project.list("a"), project.mill()
     [line] = [line for line in (ROOT / "docs/reading.md").read_text().splitlines() if "--no-deps" in line]
-    for program, *words in map(str.split, line.split(" && ")):
+    for program, *words in map(shlex.split, line.split(" && ")):
         output(programs / program, *words, *TESTED_VERSIONS, cwd=clone)
     assert output(programs / "python", "-c", READER_ALONE, cwd=project.folder).endswith("a (8, 32)\n")
 
