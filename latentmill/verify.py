@@ -52,7 +52,7 @@ def verify(asset: AssetFolder, repair: bool, progress: Progress) -> Verdict:
             continue
         if (damaged := _check(folder, manifest.table, verdict, seen, repair)) and repair:
             folder.save(*shard, partial(_without, damaged))
-    verdict.mendable = any(not each.problem.startswith(_UNREAD) for each in verdict.damage)
+    verdict.mendable = any(_is_mendable(each.problem) for each in verdict.damage)
     for name in snapshot_names(asset):
         snapshot = read_snapshot(asset, name, ["id", "member", "bytes"])
         listed, known = len(verdict.damage), set(verdict.damage)
@@ -64,21 +64,25 @@ def verify(asset: AssetFolder, repair: bool, progress: Progress) -> Verdict:
 
 
 def _check(folder: ContractFolder, rows: pa.Table, verdict: Verdict, seen: dict[str, str], repair: bool) -> list[str]:
-    """The keys of the damaged members among these rows'. `seen` has the problem of each that was read, or ""."""
+    """The keys of the mendable members among these rows'. `seen` has the problem of each that was read, or ""."""
     keys = rows["member"].drop_null().unique().to_pylist()
     unread = [key for key in keys if key not in seen]
     read = ahead_if_slow(partial(_size_or_problem, folder), iter(unread), pc.mean(rows["bytes"]).as_py() or 0, 256)
     for key, found in zip(unread, read, strict=True):
         seen[key], size = (found, 0) if isinstance(found, str) else ("", found)
         verdict.members, verdict.bytes = verdict.members + 1, verdict.bytes + size
-        if seen[key] and repair and not seen[key].startswith(_UNREAD):
+        if repair and _is_mendable(seen[key]):
             folder.storage.delete(folder.member_name(key))
     damaged = [key for key in keys if seen[key]]
     for line in lines(rows.select(["id", "member"]).filter(among(rows["member"], damaged))):
         verdict.damage.append(
             Damage(line["id"], folder.storage.locate(folder.member_name(line["member"])), seen[line["member"]])
         )
-    return [key for key in damaged if not seen[key].startswith(_UNREAD)]
+    return [key for key in damaged if _is_mendable(seen[key])]
+
+
+def _is_mendable(problem: str) -> bool:
+    return bool(problem) and not problem.startswith(_UNREAD)
 
 
 def _shards(asset: AssetFolder) -> Iterator[tuple[ContractFolder, tuple[int, int]]]:

@@ -66,7 +66,7 @@ class FolderStorage:
 
     def view(self, name: str, size: int | None = None) -> memoryview | None:
         try:
-            descriptor = os.open(path := f"{self._top}/{name}", os.O_RDONLY)
+            descriptor = os.open(path := self.locate(name), os.O_RDONLY)
         except (FileNotFoundError, NotADirectoryError):
             return None
         try:
