@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from latentmill.errors import MachineFault
 
-_PREFIX = "latentmill-run-"
+_PREFIX, _LOCK = "latentmill-run-", ".lock"
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,18 @@ class Parcel:
 
 
 class Scratch:
-    """One run's folder. It stays locked while the run lives, so the next run can clear a dead one's."""
+    """One run's folder. A file beside it stays locked while the run lives, so the next run can clear a dead one's."""
 
     def __init__(self, parent: Path | None, max_bytes: float) -> None:
         parent = parent or Path(tempfile.gettempdir())
         parent.mkdir(parents=True, exist_ok=True)
-        for folder in parent.glob(f"{_PREFIX}*"):
-            with suppress(OSError), (folder / "lock").open("r+") as lock:
+        for path in parent.glob(f"{_PREFIX}*{_LOCK}"):
+            with suppress(OSError), path.open("r+") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder)
-        self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-        self._lock, unnamed = tempfile.mkstemp(dir=self.folder)
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
-        Path(unnamed).rename(self.folder / "lock")
+                _clear(path.with_suffix(""))
+        self._lock, path = _new_lock(parent)
+        self.folder = path.with_suffix("")
+        self.folder.mkdir(0o700)
         self.max_bytes = self._room = max_bytes
         self._parcels, self._changed = 0, threading.Condition()
 
@@ -91,5 +90,21 @@ class Scratch:
             self._changed.notify_all()
 
     def close(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        _clear(self.folder)
         os.close(self._lock)
+
+
+def _new_lock(parent: Path) -> tuple[int, Path]:
+    while True:
+        lock, name = tempfile.mkstemp(_LOCK, _PREFIX, parent)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (path := Path(name)).exists():  # until it was locked, another run could take it for a dead one's
+            return lock, path
+        os.close(lock)
+
+
+def _clear(folder: Path) -> None:
+    """The lock comes first and goes last, so that a kill or a late write leaves nothing that the next run misses."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if not folder.exists():
+        folder.with_suffix(_LOCK).unlink(missing_ok=True)

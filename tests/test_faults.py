@@ -161,9 +161,8 @@ def test_nothing_is_lost_wrong_or_done_twice_whatever_befalls_a_run(toy, _new_bu
     disturbed = trial.contents()
     trial.check()
     print(f"{kills} kills and {number // 2 + 1} other faults; {len(trial.rows)} rows")
-    assert (
-        kills == KILLS and not any(toy.storage.leftovers("walks/enc")) and not any((toy.folder / "scratch").iterdir())
-    )
+    assert kills == KILLS and not list(toy.storage.leftovers("walks/enc"))
+    assert not list((toy.folder / "scratch").rglob("*"))
 
     toy.config["store"], toy.options["seconds"] = "undisturbed", 0
     assert disturbed == trial.contents()
