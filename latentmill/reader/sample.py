@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from numpy import ndarray  # a module with `__getattr__` is slow to look names up in
 
 from latentmill.member import Member
-from latentmill.store import ContractFolder
+from latentmill.store import ContractFolder, member_in
 
 if TYPE_CHECKING:
     import torch
@@ -22,19 +22,24 @@ Line = tuple[ContractFolder, str, str, str, int]  # of those columns, with the f
 class Sample:
     id: str
     tensors: dict[str, "torch.Tensor"]
-    path: str
+    _folder: str = field(repr=False)
+    _key: str = field(repr=False)
     _head: bytes = field(repr=False)  # which costs as much to parse as a small member does to read
     _row: str = field(repr=False)
 
     @classmethod
     def read(cls, line: Line) -> "Sample":
         folder, id, row, key, size = line
-        member, torch, tensors = folder.member(key, size, id), _torch(), {}
+        member, from_numpy, tensors = folder.member(key, size, id), _from_numpy(), {}
         for name, shape, dtype, offset, bfloat16 in member.layout():
             # It lies in the bytes that were read, which nothing else keeps. A copy would cost as much as the read.
-            tensor = torch.from_numpy(np.ndarray(shape, dtype, member.data, member.start + offset))
-            tensors[name] = tensor.view(torch.bfloat16) if bfloat16 else tensor
-        return cls(id, tensors, folder.storage.locate(folder.member_name(key)), member.head, row)
+            tensor = from_numpy(ndarray(shape, dtype, member.data, member.start + offset))
+            tensors[name] = _as_bfloat16(tensor) if bfloat16 else tensor
+        return cls(id, tensors, folder.address, key, member.head, row)
+
+    @property
+    def path(self) -> str:
+        return member_in(self._folder, self._key)
 
     @cached_property
     def meta(self) -> dict[str, Any]:
@@ -50,9 +55,15 @@ class Sample:
 
 
 @cache
-def _torch() -> Any:
+def _from_numpy() -> Any:
     import torch
 
     with warnings.catch_warnings(action="ignore"):  # it warns once a process that bytes are read-only
-        torch.from_numpy(np.frombuffer(b"0", np.uint8))
-    return torch
+        torch.from_numpy(ndarray(1, "u1", b"0"))
+    return torch.from_numpy
+
+
+def _as_bfloat16(tensor: "torch.Tensor") -> "torch.Tensor":
+    import torch
+
+    return tensor.view(torch.bfloat16)

@@ -86,7 +86,7 @@ class ContractFolder(Folder):
         return f"{self.path}/{_manifest(shard, shards)}"
 
     def member_name(self, key: str) -> str:
-        return f"{self.path}/members/{key[:2]}/{key}{_ENDING}"
+        return member_in(self.path, key)
 
     def keys(self) -> set[str]:
         found = self.storage.leaves(f"{self.path}/members")
@@ -104,14 +104,14 @@ class ContractFolder(Folder):
     def member(self, key: str, size: int | None = None, of_row: str | None = None) -> Member:
         """Given a row's id, an error names it and the remedy, for those who can only pass that on."""
         try:
-            if (data := self.storage.view(self.member_name(key), size)) is None:
+            if (data := self.storage.view(member_in(self.path, key), size)) is None:
                 raise DamagedMember("is missing")
             return Member.check(data, key)
         except DamagedMember as error:
             if of_row is None:
                 raise
             raise DamagedMember(
-                f"the member of row {of_row!r} {error} ({self.storage.locate(self.member_name(key))}); "
+                f"the member of row {of_row!r} {error} ({member_in(self.address, key)}); "
                 f"after `latentmill verify {self.target} --repair`, "
                 "the next run encodes it again if it is still listed"
             ) from None
@@ -126,6 +126,11 @@ class ContractFolder(Folder):
             return None if key in keys else "\n".join([key, *keys[:3]]).encode()
 
         self.update(_part(part), change)
+
+
+def member_in(folder: str, key: str) -> str:
+    """Its name or its address, given that of a contract's folder."""
+    return f"{folder}/members/{key[:2]}/{key}{_ENDING}"
 
 
 def _part(digest: str) -> str:

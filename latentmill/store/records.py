@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from latentmill.errors import DamagedRecord
@@ -16,6 +17,11 @@ T = TypeVar("T")
 class Folder:
     storage: Storage
     path: str
+
+    @cached_property
+    def address(self) -> str:
+        """By which other programs can read it."""
+        return self.storage.locate(self.path)
 
     def load(self, name: str, parse: Callable[[bytes], T], last: int | None = None) -> T | None:
         blob = self.storage.read(f"{self.path}/{name}", last)
@@ -44,7 +50,7 @@ class Folder:
             if isinstance(error, OSError) and error.errno:  # Arrow's have no number
                 raise
             raise DamagedRecord(
-                f"{self.storage.locate(f'{self.path}/{name}')} is damaged ({error}); "
+                f"{self.address}/{name} is damaged ({error}); "
                 "delete it, as `latentmill verify --repair` does a manifest, and run again, which keeps every member"
             ) from None
 
