@@ -1,7 +1,7 @@
 """Reading for training: `stream` with its checksums, beside the same files read raw, and WebDataset.
 
-Each figure is the median of seven turns that the readers take in one process, from the page cache, the disk, or MinIO
-on loopback. A turn is an epoch, or ten from the page cache, where one is over in 20 to 50 ms.
+In each round the readers take an epoch each, in a random order and in one process, from the page cache, the disk, or
+MinIO on loopback. Rates are medians over the rounds. So are shares, taken within each round, since the host drifts.
 """
 
 import argparse
@@ -33,7 +33,8 @@ from latentmill.sampling import CanonicalSampler, IndexRow, ReaderIdentity, Samp
 from latentmill.store import Store
 from tests.s3 import Bucket, minio
 
-SIZES = {"4 MB": (1024, 150), "240 kB": (60, 1000), "40 kB": (10, 1000)}  # tokens of a member, and rows
+# Tokens of a member, and rows. 240 kB is the most that one thread reads, and so the worst size.
+SIZES = {"20 MB": (5000, 100), "4 MB": (1024, 150), "240 kB": (60, 1000), "40 kB": (10, 1000)}
 
 
 def uncache(paths):
@@ -43,12 +44,20 @@ def uncache(paths):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def timed(work, cold=(), epochs=1):
+def timed(work, cold=()):
     uncache(cold)
     start = time.perf_counter()
-    for _ in range(epochs):
-        deque(work(), 0)
-    return (time.perf_counter() - start) / epochs
+    deque(work(), 0)
+    return time.perf_counter() - start
+
+
+def rounds(readers, cold, count):
+    """Each reader's seconds in each round."""
+    seconds, dice = np.empty((len(readers), count)), np.random.default_rng(0)
+    for number in range(count):
+        for reader in dice.permutation(len(readers)):
+            seconds[reader, number] = timed(readers[reader], cold)
+    return seconds
 
 
 def write_store(folder, tokens, rows, shards=8):
@@ -77,10 +86,10 @@ def throughput(folder, port, tokens, rows):
         )
 
     with ThreadPoolExecutor(10) as threads:
-        for place, read, each, store, url, cold, epochs in [
-            ("the page cache", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), [], 10),
-            ("the disk", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), files, 1),
-            ("MinIO", get, threads.map, bucket.url("store"), f"pipe:curl -s '{signed}'", [], 1),
+        for place, read, each, store, url, cold, count in [
+            ("the page cache", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), [], 71),
+            ("the disk", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), files, 7),
+            ("MinIO", get, threads.map, bucket.url("store"), f"pipe:curl -s '{signed}'", [], 7),
         ]:
             stream = latentmill.open(store, "clips", "vjepa2").stream()
             readers = (
@@ -89,13 +98,13 @@ def throughput(folder, port, tokens, rows):
                 lambda: from_tar(url),  # noqa: B023
                 lambda: stream,  # noqa: B023
             )
-            turns = [[timed(work, cold, epochs) for work in readers] for _ in range(7)]
-            raw, loaded, tarred, ours = rows / np.median(turns, 0)
+            raw, loaded, _, ours = seconds = rounds(readers, cold, count)
+            low, middle, high = 100 * np.percentile(raw / ours, [25, 50, 75])
             yield [
                 place,
-                *(f"{rate:,.0f}" for rate in (raw, loaded, tarred, ours)),
-                f"{ours / raw:.0%}",
-                f"{ours / loaded:.0%}",
+                *(f"{rate:,.0f}" for rate in rows / np.median(seconds, 1)),
+                f"{middle:.0f}% ({low:.0f}-{high:.0f})",
+                f"{np.median(loaded / ours):.0%}",
             ]
 
 
@@ -154,7 +163,16 @@ with tempfile.TemporaryDirectory() as name:
         os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{port}"
         for number, (size, shape) in enumerate(SIZES.items()):
             table += [[size, *line] for line in throughput(Path(name, str(number)), port, *shape)]
-    header = ["Member", "From", "Raw bytes", "Raw, to tensors", "WebDataset", "`stream`", "Of raw", "Of raw to tensors"]
+    header = [
+        "Member",
+        "From",
+        "Raw bytes",
+        "Raw, to tensors",
+        "WebDataset",
+        "`stream`",
+        "Of raw (quartiles)",
+        "Of tensors",
+    ]
     print("\nSamples a second\n"), print_table(header, table)
     opening(Path(name, "big"), rows)
 print(), print_table(["`shuffle_buffer`", "Plain list, µs a plan", "`CanonicalSampler`"], list(sampler()))

@@ -16,7 +16,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 TRANSFERS = 16
-LARGE = 300_000  # bytes; copying and checking fewer is over before another thread has woken
+_LARGE = 250_000  # bytes; copying and checking fewer is over before another thread has woken
 _WORTH_A_THREAD = 0.0002  # seconds of work; with less at a turn, threads mostly fight over the interpreter
 _SHORTEST_WAIT = 0.00005  # a quicker call only seems to wait, where the CPU's clock is coarse
 _IDLE = 0.2  # seconds, after which a helper ends, since its caller may never come back
@@ -52,7 +52,7 @@ def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], size: float, m
             width = min(most, TRANSFERS, ceil(3 * took / max(worked, 1e-6)))  # more only crowd two cores
             at_a_turn = min(most // width, 8 if worked < _WORTH_A_THREAD else 1)
             yield from _in_turns(function, islice(items, _ON_A_THREAD * width), width, at_a_turn)
-        elif size >= LARGE:
+        elif size >= _LARGE:
             yield from _with_a_helper(function, islice(items, _ON_A_THREAD), min(most, 12))
         else:
             yield from map(function, islice(items, _ALONE))

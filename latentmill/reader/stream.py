@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 
@@ -178,6 +179,7 @@ class Stream(IterableDataset[Sample | list[Sample]]):
         return min(int(self._all.rows.searchsorted(row)) + int(name[1]), int(self._all.rows.searchsorted(row + 1)))
 
 
+@cache
 def _keep_freed_memory() -> None:
     """Until glibc has freed a large block, it hands back each batch of small members, and faults the next in anew."""
     np.empty(30 << 20, np.uint8)

@@ -13,9 +13,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from latentmill.ahead import LARGE
 from latentmill.files import sync, temporary_beside
 from latentmill.store.storage import Blob, Stored
+
+_POOLED_FROM = 600_000  # bytes; Arrow lets go of the interpreter to allocate, which costs a smaller read too much
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class FolderStorage:
             return None
         try:
             size = size or os.fstat(descriptor).st_size
-            read = os.read if size < LARGE else _pooled_read
+            read = os.read if size < _POOLED_FROM else _pooled_read
             data = read(descriptor, size + 1)  # the last shows a file that is longer than expected
             return memoryview(data if len(data) == size else Path(path).read_bytes())
         except OSError as error:
