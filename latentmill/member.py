@@ -1,7 +1,7 @@
 """A member: one row's tensors, as a safetensors file that can check itself and be taken apart."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -42,6 +42,20 @@ class Part:
         return replace(self, tensors={name.replace(old, new, 1): tensor for name, tensor in self.tensors.items()})
 
 
+class Checksum:
+    """Of a buffer that is being filled. Taken only at the end, it would fetch a large one from memory again."""
+
+    def __init__(self) -> None:
+        self._buffer: object = None
+
+    def of(self, data: memoryview) -> str:
+        if data.obj is not self._buffer:
+            self._buffer, self._taken, self._state = data.obj, _COVERED, xxhash.xxh3_128(seed=Member(data).start)
+        self._state.update(data[self._taken :])
+        self._taken = len(data)
+        return self._state.hexdigest()
+
+
 class Member:
     def __init__(self, data: memoryview) -> None:
         """Its `head` alone gives all but the tensors."""
@@ -70,15 +84,14 @@ class Member:
         bare = cls(memoryview(safetensors.numpy.save(tensors)))  # given the entries, it would shuffle them
         header = _header(entries, json.loads(bare.head[8:]))
         data = bytearray().join([len(header).to_bytes(8, "little"), header, bare.data[bare.start :]])
-        checksum = xxhash.xxh3_128_hexdigest(memoryview(data)[_COVERED:], 8 + len(header))
-        data[_COVERED - len(_BLANK) : _COVERED] = checksum.encode()
+        data[_COVERED - len(_BLANK) : _COVERED] = Checksum().of(memoryview(data)).encode()
         return cls(memoryview(data))
 
     @classmethod
-    def check(cls, data: memoryview, key: str) -> "Member":
+    def check(cls, data: memoryview, key: str, begun: Callable[[memoryview], str] | None = None) -> "Member":
         """The member in these bytes, if they are whole and belong under this key."""
         member = cls(data)
-        opening = _OPENING + xxhash.xxh3_128_hexdigest(data[_COVERED:], member.start)
+        opening = _OPENING + (begun(data) if begun else xxhash.xxh3_128_hexdigest(data[_COVERED:], member.start))
         if member.head.startswith(f'{opening}","latentmill_key":"{key}"'.encode(), 8):
             return member
         whole = member.head.startswith(opening.encode(), 8)

@@ -14,8 +14,9 @@ import latentmill
 from latentmill.contract import member_key
 from latentmill.errors import BadRow, UsageError
 from latentmill.member import Member, Part
+from latentmill.store import ContractFolder
 from latentmill.store.folder import FolderStorage
-from latentmill.store.storage import update
+from latentmill.store.storage import PIECE, update
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
 
@@ -84,6 +85,24 @@ def test_any_flipped_bit_or_lost_tail_of_a_member_is_found(count):
                 Member.check(memoryview(damaged), key)
     with pytest.raises(latentmill.DamagedMember, match="another row"):
         Member.check(data, member_key({"p": "other"}))
+
+
+@pytest.mark.parametrize("length", [PIECE - 1, PIECE, PIECE + 1, 2 * PIECE - 1, 2 * PIECE, 2 * PIECE + 99])
+def test_a_member_that_is_read_in_pieces_is_checked_whole_whatever_size_was_expected(tmp_path, length):
+    def pack(size):
+        return Member.pack({"p": Part({"x": values[:size]})}, {"p": "d"}, "meta")
+
+    values, key = np.random.default_rng(0).integers(256, size=length, dtype=np.uint8), member_key({"p": "d"})
+    data, folder = bytes(pack(length - pack(length).start).data), ContractFolder(FolderStorage(tmp_path), "contract")
+    (path := tmp_path / folder.member_name(key)).parent.mkdir(parents=True)
+    flipped = [data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :] for at in (1, 7, 50, 500, PIECE - 2, length - 1)]
+    for size in (length, None, 1, PIECE, length - 1, length + 1):
+        path.write_bytes(data)
+        assert len(data) == length and folder.member(key, size).data.tobytes() == data
+        for damaged in (*flipped, data[:-1], data + b"\0", b""):
+            path.write_bytes(damaged)
+            with pytest.raises(latentmill.DamagedMember, match="does not match its checksum"):
+                folder.member(key, size)
 
 
 @pytest.mark.parametrize("names", [[], ["x"], ['"},"', "A\n", "é\\", "z"]])

@@ -8,7 +8,7 @@ from itertools import islice
 
 from latentmill.errors import MachineFault, UsageError
 from latentmill.s3.client import SCHEME, Refused, pages, request
-from latentmill.store.storage import Blob, Stored
+from latentmill.store.storage import Blob, Follow, Stored
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class BucketStorage:
             raise
         return Blob(answer["Body"], answer["ETag"]) if answer else None
 
-    def view(self, name: str, size: int | None = None) -> memoryview | None:
+    def view(self, name: str, size: int | None = None, follow: Follow | None = None) -> memoryview | None:
         return memoryview(blob.data) if (blob := self.read(name)) else None
 
     def write(self, name: str, data: bytes, replacing: str | None = None) -> bool:

@@ -10,9 +10,9 @@ from latentmill.contract import Contract
 from latentmill.digest import digest
 from latentmill.errors import DamagedMember
 from latentmill.manifest import Manifest, Summary, shard_name
-from latentmill.member import Member
+from latentmill.member import Checksum, Member
 from latentmill.store.records import Folder, to_json
-from latentmill.store.storage import update
+from latentmill.store.storage import PIECE, update
 
 MANIFEST = re.compile(r"(\d+)-of-(\d+)\.parquet")
 _ENDING = ".safetensors"
@@ -103,10 +103,11 @@ class ContractFolder(Folder):
 
     def member(self, key: str, size: int | None = None, of_row: str | None = None) -> Member:
         """Given a row's id, an error names it and the remedy, for those who can only pass that on."""
+        begun = None if size and size < PIECE else Checksum().of
         try:
-            if (data := self.storage.view(member_in(self.path, key), size)) is None:
+            if (data := self.storage.view(member_in(self.path, key), size, begun)) is None:
                 raise DamagedMember("is missing")
-            return Member.check(data, key)
+            return Member.check(data, key, begun)
         except DamagedMember as error:
             if of_row is None:
                 raise

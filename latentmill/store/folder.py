@@ -14,7 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from latentmill.files import sync, temporary_beside
-from latentmill.store.storage import Blob, Stored
+from latentmill.store.storage import PIECE, Blob, Follow, Stored
 
 _POOLED_FROM = 600_000  # bytes; Arrow lets go of the interpreter to allocate, which costs a smaller read too much
 
@@ -65,15 +65,15 @@ class FolderStorage:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def view(self, name: str, size: int | None = None) -> memoryview | None:
+    def view(self, name: str, size: int | None = None, follow: Follow | None = None) -> memoryview | None:
         try:
             descriptor = os.open(path := self.locate(name), os.O_RDONLY)
         except (FileNotFoundError, NotADirectoryError):
             return None
         try:
             size = size or os.fstat(descriptor).st_size
-            read = os.read if size < _POOLED_FROM else _pooled_read
-            data = read(descriptor, size + 1)  # the last shows a file that is longer than expected
+            most = size + 1  # the last shows a file that is longer than expected
+            data = os.read(descriptor, most) if size < _POOLED_FROM else _pooled_read(descriptor, most, follow)
             return memoryview(data if len(data) == size else Path(path).read_bytes())
         except OSError as error:
             error.filename = path
@@ -136,10 +136,14 @@ class FolderStorage:
         return True
 
 
-def _pooled_read(descriptor: int, size: int) -> memoryview:
+def _pooled_read(descriptor: int, size: int, follow: Follow | None) -> memoryview:
     """Arrow's allocator uses freed memory again, where malloc has a thread's big reads fault in every page."""
-    data = memoryview(pa.allocate_buffer(size))
-    return data[: os.readv(descriptor, [data])]
+    data, filled = memoryview(pa.allocate_buffer(size)), 0
+    while (count := os.readv(descriptor, [data[filled : filled + PIECE]])) == PIECE:
+        filled += count
+        if follow:
+            follow(data[:filled])
+    return data[: filled + count]
 
 
 def _names(folder: Path) -> list[str]:

@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+PIECE = 2 << 20  # bytes, which the processor's cache still holds after reading them
+Follow = Callable[[memoryview], object]
+
 
 @dataclass(frozen=True)
 class Blob:
@@ -41,8 +44,11 @@ class Storage(Protocol):
     def read(self, name: str, last: int | None = None) -> Blob | None:
         """All of it, or up to that many bytes from its end."""
 
-    def view(self, name: str, size: int | None = None) -> memoryview | None:
-        """All of it, in whatever buffer is quickest to fill. Its likely size saves asking for that."""
+    def view(self, name: str, size: int | None = None, follow: Follow | None = None) -> memoryview | None:
+        """All of it, in whatever buffer is quickest to fill. Its likely size saves asking for that.
+
+        After each `PIECE`, `follow` may be shown what a buffer has so far. That need not be the one returned.
+        """
 
     def write(self, name: str, data: bytes, replacing: str | None = None) -> bool:
         """Create it if absent or, given a tag, replace it if unchanged. False if that did not hold.
