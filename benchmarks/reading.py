@@ -1,10 +1,11 @@
 """Reading for training: `stream` with its checksums, beside the same files read raw, and WebDataset.
 
-In each round the readers take an epoch each, in a random order and in one process, from the page cache, the disk, or
-MinIO on loopback. Rates are medians over the rounds. So are shares, taken within each round, since the host drifts.
+In each round the readers take turns, in a random order and in one process, from the page cache, the disk, or MinIO on
+loopback. Rates are medians over the rounds. So are shares, taken within each round, since the host drifts.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
@@ -45,10 +46,13 @@ def uncache(paths):
 
 
 def timed(work, cold=()):
+    """An epoch's seconds. One from the page cache can be over in 20 ms, so there a turn has several."""
     uncache(cold)
     start = time.perf_counter()
-    deque(work(), 0)
-    return time.perf_counter() - start
+    for epochs in itertools.count(1):
+        deque(work(), 0)
+        if (seconds := time.perf_counter() - start) > 0.3 or cold:
+            return seconds / epochs
 
 
 def rounds(readers, cold, count):
@@ -87,7 +91,7 @@ def throughput(folder, port, tokens, rows):
 
     with ThreadPoolExecutor(10) as threads:
         for place, read, each, store, url, cold, count in [
-            ("the page cache", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), [], 71),
+            ("the page cache", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), [], 31),
             ("the disk", Path.read_bytes, map, folder / "store", str(folder / "shard.tar"), files, 7),
             ("MinIO", get, threads.map, bucket.url("store"), f"pipe:curl -s '{signed}'", [], 7),
         ]:
