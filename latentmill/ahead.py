@@ -53,7 +53,7 @@ def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], size: float, m
             at_a_turn = min(most // width, 8 if worked < _WORTH_A_THREAD else 1)
             yield from _in_turns(function, islice(items, _ON_A_THREAD * width), width, at_a_turn)
         elif size >= _LARGE:
-            yield from _with_a_helper(function, islice(items, _ON_A_THREAD), min(most, 12))
+            yield from _with_a_helper(function, islice(items, _ON_A_THREAD), min(most, 6))
         else:
             yield from map(function, islice(items, _ALONE))
 

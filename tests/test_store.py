@@ -16,8 +16,9 @@ from latentmill.errors import BadRow, UsageError
 from latentmill.member import Member, Part
 from latentmill.store import ContractFolder
 from latentmill.store.folder import FolderStorage
-from latentmill.store.storage import PIECE, update
+from latentmill.store.storage import update
 
+PIECE = 2 << 20
 pytestmark = pytest.mark.usefixtures("warm_workers")
 
 
@@ -87,7 +88,7 @@ def test_any_flipped_bit_or_lost_tail_of_a_member_is_found(count):
         Member.check(data, member_key({"p": "other"}))
 
 
-@pytest.mark.parametrize("length", [PIECE - 1, PIECE, PIECE + 1, 2 * PIECE - 1, 2 * PIECE, 2 * PIECE + 99])
+@pytest.mark.parametrize("length", [PIECE - 1, PIECE, PIECE + 1, 4 * PIECE - 1, 4 * PIECE, 4 * PIECE + 99])
 def test_a_member_that_is_read_in_pieces_is_checked_whole_whatever_size_was_expected(tmp_path, length):
     def pack(size):
         return Member.pack({"p": Part({"x": values[:size]})}, {"p": "d"}, "meta")

@@ -14,8 +14,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from latentmill.files import sync, temporary_beside
-from latentmill.store.storage import PIECE, Blob, Follow, Stored
+from latentmill.store.storage import Blob, Follow, Stored
 
+_PIECE = 2 << 20
 _POOLED_FROM = 600_000  # bytes; Arrow lets go of the interpreter to allocate, which costs a smaller read too much
 
 
@@ -139,10 +140,11 @@ class FolderStorage:
 def _pooled_read(descriptor: int, size: int, follow: Follow | None) -> memoryview:
     """Arrow's allocator uses freed memory again, where malloc has a thread's big reads fault in every page."""
     data, filled = memoryview(pa.allocate_buffer(size)), 0
-    while (count := os.readv(descriptor, [data[filled : filled + PIECE]])) == PIECE:
+    if not follow:
+        return data[: os.readv(descriptor, [data])]
+    while (count := os.readv(descriptor, [data[filled : filled + _PIECE]])) == _PIECE:
         filled += count
-        if follow:
-            follow(data[:filled])
+        follow(data[:filled])
     return data[: filled + count]
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-PIECE = 2 << 20  # bytes, which the processor's cache still holds after reading them
 Follow = Callable[[memoryview], object]
 
 
@@ -47,7 +46,7 @@ class Storage(Protocol):
     def view(self, name: str, size: int | None = None, follow: Follow | None = None) -> memoryview | None:
         """All of it, in whatever buffer is quickest to fill. Its likely size saves asking for that.
 
-        After each `PIECE`, `follow` may be shown what a buffer has so far. That need not be the one returned.
+        Every few megabytes `follow` may be shown what a buffer has so far, which need not be the one returned.
         """
 
     def write(self, name: str, data: bytes, replacing: str | None = None) -> bool:
