@@ -24,6 +24,7 @@ sets:
 """
 
 
+@pytest.mark.slow
 def test_init_run_status_from_a_folder_with_modules_named_like_ours(project):
     folder = project.folder
     project.clip("My clips (2)/a.mp4")

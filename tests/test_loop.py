@@ -233,6 +233,7 @@ def test_a_slow_run_on_an_old_list_does_not_undo_a_newer_one(project, warm_worke
     assert project.open().ids == ["1", "2"]
 
 
+@pytest.mark.slow
 def test_the_runs_own_process_never_imports_torch(project):
     project.list(*toy_rows(project, 1))
     project.save()

@@ -42,6 +42,7 @@ def requests(project, tiny, monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_weights_are_downloaded_only_for_a_row_that_needs_them_and_after_saying_so(project, tiny, requests):
     download = ("GET", "model.safetensors")
     project.list("a")
