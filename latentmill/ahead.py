@@ -19,6 +19,7 @@ TRANSFERS = 16
 _LARGE = 250_000  # bytes; copying and checking fewer is over before another thread has woken
 _WORTH_A_THREAD = 0.0002  # seconds of work; with less at a turn, threads mostly fight over the interpreter
 _SHORTEST_WAIT = 0.00005  # a quicker call only seems to wait, where the CPU's clock is coarse
+_HELPERS_LEAD = 6  # calls; with fewer it waits, and more push each other out of the processor's cache
 _IDLE = 0.2  # seconds, after which a helper ends, since its caller may never come back
 _TRIALS = 5  # calls that are timed
 _ALONE, _ON_A_THREAD = 128, 1024  # calls until the next trials, which would hold up any threads
@@ -53,7 +54,7 @@ def ahead_if_slow(function: Callable[[T], R], items: Iterator[T], size: float, m
             at_a_turn = min(most // width, 8 if worked < _WORTH_A_THREAD else 1)
             yield from _in_turns(function, islice(items, _ON_A_THREAD * width), width, at_a_turn)
         elif size >= _LARGE:
-            yield from _with_a_helper(function, islice(items, _ON_A_THREAD), min(most, 6))
+            yield from _with_a_helper(function, islice(items, _ON_A_THREAD), min(most, _HELPERS_LEAD))
         else:
             yield from map(function, islice(items, _ALONE))
 

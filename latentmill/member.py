@@ -1,7 +1,7 @@
 """A member: one row's tensors, as a safetensors file that can check itself and be taken apart."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -42,13 +42,15 @@ class Part:
         return replace(self, tensors={name.replace(old, new, 1): tensor for name, tensor in self.tensors.items()})
 
 
-class Checksum:
+class RunningChecksum:
     """Of a buffer that is being filled. Taken only at the end, it would fetch a large one from memory again."""
 
     def __init__(self) -> None:
         self._buffer: object = None
+        self._taken, self._state = 0, xxhash.xxh3_128()
 
-    def of(self, data: memoryview) -> str:
+    def __call__(self, data: memoryview) -> str:
+        """Takes in what has been added since the last call, or starts again on another buffer."""
         if data.obj is not self._buffer:
             self._buffer, self._taken, self._state = data.obj, _COVERED, xxhash.xxh3_128(seed=Member(data).start)
         self._state.update(data[self._taken :])
@@ -84,17 +86,17 @@ class Member:
         bare = cls(memoryview(safetensors.numpy.save(tensors)))  # given the entries, it would shuffle them
         header = _header(entries, json.loads(bare.head[8:]))
         data = bytearray().join([len(header).to_bytes(8, "little"), header, bare.data[bare.start :]])
-        data[_COVERED - len(_BLANK) : _COVERED] = Checksum().of(memoryview(data)).encode()
+        data[_COVERED - len(_BLANK) : _COVERED] = RunningChecksum()(memoryview(data)).encode()
         return cls(memoryview(data))
 
     @classmethod
-    def check(cls, data: memoryview, key: str, begun: Callable[[memoryview], str] | None = None) -> "Member":
+    def check(cls, data: memoryview, key: str, checksum: RunningChecksum | None = None) -> "Member":
         """The member in these bytes, if they are whole and belong under this key."""
         member = cls(data)
-        opening = _OPENING + (begun(data) if begun else xxhash.xxh3_128_hexdigest(data[_COVERED:], member.start))
-        if member.head.startswith(f'{opening}","latentmill_key":"{key}"'.encode(), 8):
+        found = checksum(data) if checksum else xxhash.xxh3_128_hexdigest(data[_COVERED:], member.start)
+        if member.head.startswith(f'{_OPENING}{found}","latentmill_key":"{key}"'.encode(), 8):
             return member
-        whole = member.head.startswith(opening.encode(), 8)
+        whole = member.head.startswith(f"{_OPENING}{found}".encode(), 8)
         raise DamagedMember("holds another row's tensors" if whole else "does not match its checksum")
 
     @property

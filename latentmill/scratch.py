@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from latentmill.errors import MachineFault
 
-_PREFIX, _LOCK = "latentmill-run-", ".lock"
+_PREFIX, _LOCK = "latentmill-run-", ".scratch-lock"  # a user's own latentmill-run-nightly.lock must not match
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class Scratch:
         for path in parent.glob(f"{_PREFIX}*{_LOCK}"):
             with suppress(OSError), path.open("r+") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                _clear(path.with_suffix(""))
-        self._lock, path = _new_lock(parent)
-        self.folder = path.with_suffix("")
+                _clear(path)
+        self._lock, self._lock_path = _new_lock(parent)
+        self.folder = self._lock_path.with_suffix("")
         self.folder.mkdir(0o700)
         self.max_bytes = self._room = max_bytes
         self._parcels, self._changed = 0, threading.Condition()
@@ -90,7 +90,7 @@ class Scratch:
             self._changed.notify_all()
 
     def close(self) -> None:
-        _clear(self.folder)
+        _clear(self._lock_path)
         os.close(self._lock)
 
 
@@ -103,8 +103,8 @@ def _new_lock(parent: Path) -> tuple[int, Path]:
         os.close(lock)
 
 
-def _clear(folder: Path) -> None:
+def _clear(lock: Path) -> None:
     """The lock comes first and goes last, so that a kill or a late write leaves nothing that the next run misses."""
-    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(folder := lock.with_suffix(""), ignore_errors=True)
     if not folder.exists():
-        folder.with_suffix(_LOCK).unlink(missing_ok=True)
+        lock.unlink(missing_ok=True)

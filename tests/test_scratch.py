@@ -63,3 +63,12 @@ def test_runs_that_start_at_the_same_instant_keep_their_folders(tmp_path, monkey
     os.close(scratch._lock)  # as when it dies
     Scratch(tmp_path, 0).close()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_users_own_files_with_like_names_are_kept(tmp_path):
+    (tmp_path / "latentmill-run-training").mkdir()
+    for name in ("latentmill-run-training.lock", "latentmill-run-training/lock"):
+        (tmp_path / name).touch()
+    before = set(tmp_path.rglob("*"))
+    Scratch(tmp_path, 0).close()
+    assert set(tmp_path.rglob("*")) == before

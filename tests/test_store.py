@@ -15,10 +15,10 @@ from latentmill.contract import member_key
 from latentmill.errors import BadRow, UsageError
 from latentmill.member import Member, Part
 from latentmill.store import ContractFolder
+from latentmill.store.folder import _PIECE as PIECE
 from latentmill.store.folder import FolderStorage
 from latentmill.store.storage import update
 
-PIECE = 2 << 20
 pytestmark = pytest.mark.usefixtures("warm_workers")
 
 

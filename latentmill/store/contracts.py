@@ -10,7 +10,7 @@ from latentmill.contract import Contract
 from latentmill.digest import digest
 from latentmill.errors import DamagedMember
 from latentmill.manifest import Manifest, Summary, shard_name
-from latentmill.member import Checksum, Member
+from latentmill.member import Member, RunningChecksum
 from latentmill.store.records import Folder, to_json
 from latentmill.store.storage import update
 
@@ -18,7 +18,7 @@ MANIFEST = re.compile(r"(\d+)-of-(\d+)\.parquet")
 _ENDING = ".safetensors"
 _KEY = slice(-len(_ENDING))  # of a member's file name
 _FOOTER_BYTES = 1 << 17
-_CACHED = 8 << 20  # bytes; the processor's cache still holds a smaller member once it is read
+_IN_PIECES_FROM = 8 << 20  # bytes; the processor's cache still holds a smaller member once it is read
 _decoded = lru_cache(4)(Manifest.from_bytes)  # a run reads one to plan, under its lease, and to save
 _summaries: dict[str, tuple[str, Summary]] = {}  # by where the manifest is, with its tag
 
@@ -104,11 +104,11 @@ class ContractFolder(Folder):
 
     def member(self, key: str, size: int | None = None, of_row: str | None = None) -> Member:
         """Given a row's id, an error names it and the remedy, for those who can only pass that on."""
-        begun = None if size and size < _CACHED else Checksum().of
+        checksum = None if size and size < _IN_PIECES_FROM else RunningChecksum()
         try:
-            if (data := self.storage.view(member_in(self.path, key), size, begun)) is None:
+            if (data := self.storage.view(member_in(self.path, key), size, checksum)) is None:
                 raise DamagedMember("is missing")
-            return Member.check(data, key, begun)
+            return Member.check(data, key, checksum)
         except DamagedMember as error:
             if of_row is None:
                 raise

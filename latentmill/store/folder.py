@@ -16,7 +16,7 @@ import pyarrow as pa
 from latentmill.files import sync, temporary_beside
 from latentmill.store.storage import Blob, Follow, Stored
 
-_PIECE = 2 << 20
+_PIECE = 2 << 20  # bytes, which are still in the processor's cache when `follow` sees them
 _POOLED_FROM = 600_000  # bytes; Arrow lets go of the interpreter to allocate, which costs a smaller read too much
 
 

@@ -47,6 +47,7 @@ class Storage(Protocol):
         """All of it, in whatever buffer is quickest to fill. Its likely size saves asking for that.
 
         Every few megabytes `follow` may be shown what a buffer has so far, which need not be the one returned.
+        Bytes that were shown never change.
         """
 
     def write(self, name: str, data: bytes, replacing: str | None = None) -> bool:
