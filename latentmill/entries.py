@@ -117,7 +117,7 @@ def _insert(index: sqlite3.Connection, stored: ContractFolder, format: Export | 
     """One id twice is an error, and so are two rows with one name in a format that has a remedy for that."""
     for [other] in index.execute("select shard from rows where id = ?", [line.id]):
         raise LatentmillError(
-            f"row {line.id!r} is in shard {other} and again in {shard} of {stored.storage.locate(stored.path)}; "
+            f"row {line.id!r} is in shard {other} and again in {shard} of {stored.address}; "
             f"`latentmill run {stored.target}` writes their manifests again from the list"
         )
     name, clash = format.name(Row(json.loads(line.row))), getattr(format, "clash", None)

@@ -51,7 +51,7 @@ def export(store: Store, asset: Asset, named: NamedExport, progress: Progress) -
                 closing(in_order(stored, status, named, spare / "rows.sqlite", folder.intact, rows)) as entries,
             ):
                 named.export.write(shown(entries, label, status.done, progress), new)
-    return Exported(str(to or store.storage.locate(stored.path)), stored.id, status.done, status.failed, written)
+    return Exported(str(to or stored.address), stored.id, status.done, status.failed, written)
 
 
 def _add(

@@ -105,7 +105,7 @@ class Journey:
         except RowError as error:
             return Arrival(self._failed(error), bool(self._encoded))
         except Refused as refusal:
-            if refusal.address.startswith(own.storage.locate(own.path) + "/"):
+            if refusal.address.startswith(own.address + "/"):
                 raise
             return Arrival(None, refusal=refusal)
 

@@ -35,7 +35,7 @@ def read_snapshot(asset: AssetFolder, name: str, columns: Sequence[str] | None =
         snapshot = asset.load(_file(name), parse)
     except DamagedRecord:
         raise DamagedRecord(
-            f"{asset.storage.locate(asset.path)}/{_file(name)} is damaged; restore it, "
+            f"{asset.address}/{_file(name)} is damaged; restore it, "
             f"or give it up with `latentmill snapshot {asset.path} {name} --delete`"
         ) from None
     if not snapshot:

@@ -13,7 +13,7 @@ from latentmill.manifest import Manifest, lines
 from latentmill.masks import among
 from latentmill.progress import Progress
 from latentmill.snapshots import read_snapshot, snapshot_names
-from latentmill.store import AssetFolder, ContractFolder
+from latentmill.store import AssetFolder, ContractFolder, member_in
 
 _UNREAD = "could not be read"  # which can be a passing fault of the disk or the network, so no repair deletes it
 
@@ -75,9 +75,7 @@ def _check(folder: ContractFolder, rows: pa.Table, verdict: Verdict, seen: dict[
             folder.storage.delete(folder.member_name(key))
     damaged = [key for key in keys if seen[key]]
     for line in lines(rows.select(["id", "member"]).filter(among(rows["member"], damaged))):
-        verdict.damage.append(
-            Damage(line["id"], folder.storage.locate(folder.member_name(line["member"])), seen[line["member"]])
-        )
+        verdict.damage.append(Damage(line["id"], member_in(folder.address, line["member"]), seen[line["member"]]))
     return [key for key in damaged if _is_mendable(seen[key])]
 
 

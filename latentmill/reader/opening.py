@@ -142,4 +142,4 @@ def _joined(names: Sequence[str], datasets: Sequence[Dataset]) -> Dataset:
 
 
 def _files_missing(folder: ContractFolder) -> NotReady:
-    return NotReady(f"files are missing from {folder.storage.locate(folder.path)}; `latentmill run` writes them again")
+    return NotReady(f"files are missing from {folder.address}; `latentmill run` writes them again")

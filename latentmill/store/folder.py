@@ -139,9 +139,10 @@ class FolderStorage:
 
 def _pooled_read(descriptor: int, size: int, follow: Follow | None) -> memoryview:
     """Arrow's allocator uses freed memory again, where malloc has a thread's big reads fault in every page."""
-    data, filled = memoryview(pa.allocate_buffer(size)), 0
+    data = memoryview(pa.allocate_buffer(size))
     if not follow:
         return data[: os.readv(descriptor, [data])]
+    filled = 0
     while (count := os.readv(descriptor, [data[filled : filled + _PIECE]])) == _PIECE:
         filled += count
         follow(data[:filled])
